@@ -3,42 +3,65 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from edgerun.config.daemon import PipelineConfig
 from edgerun.config.uri import scheme_of
-from edgerun.errors import UserError
+from edgerun.errors import UserError, redact
 from edgerun.result import Result
 from edgerun.sinks.base import Sink
-from edgerun.sinks.json_lines import JsonLinesSink
 from edgerun.sinks.lane import Lane
 
 STANDARD_OUTPUT = "-"
 
 
-def make_sink(uri: str) -> Sink:
-    path = Path(uri)
-    if uri == STANDARD_OUTPUT:
-        return JsonLinesSink(None)
-    if uri and not scheme_of(uri):
-        if _is_folder(uri):
-            from edgerun.sinks.folder import FolderSink
+class Kind(NamedTuple):
+    """A file's sink is built from its Path; any other from its URI and the pipelines that write to it."""
 
-            return FolderSink(path)
-        if path.suffix.lower() in (".jsonl", ".ndjson") or path.is_char_device():
-            return JsonLinesSink(path)
-        if path.suffix.lower() == ".mp4":
-            from edgerun.sinks.video import VideoSink
+    sink: str  # its module and class, imported only when used
+    example: str = ""  # for messages; an alias has none
+    shared: bool = False  # several pipelines may write to one
 
-            return VideoSink(path)
-    raise UserError(
-        f"Cannot tell what to write to '{uri}'. Give -, NAME.jsonl, NAME.mp4 or FOLDER/ with its slash."
-    )
+
+# By a file's suffix or a URI's scheme.
+KINDS = {
+    STANDARD_OUTPUT: Kind("json_lines.JsonLinesSink", "-", shared=True),
+    ".jsonl": Kind("json_lines.JsonLinesSink", "NAME.jsonl", shared=True),
+    ".ndjson": Kind("json_lines.JsonLinesSink", shared=True),
+    ".mp4": Kind("video.VideoSink", "NAME.mp4"),
+    "/": Kind("folder.FolderSink", "FOLDER/ with its slash"),
+}
+
+
+def kind_of(uri: str) -> Kind:
+    key = scheme_of(uri) or _key_of_path(uri)
+    if key not in KINDS:
+        *examples, last = (kind.example for kind in KINDS.values() if kind.example)
+        raise UserError(f"Cannot tell what to write to '{uri}'. Give {', '.join(examples)} or {last}.")
+    return KINDS[key]
+
+
+def _key_of_path(uri: str) -> str:
+    if uri in ("", STANDARD_OUTPUT):
+        return uri
+    if _is_folder(uri):
+        return "/"
+    suffix = Path(uri).suffix.lower()
+    return ".jsonl" if suffix not in KINDS and Path(uri).is_char_device() else suffix
+
+
+def make_sink(uri: str, writers: Sequence[PipelineConfig]) -> Sink:
+    module, _, name = kind_of(uri).sink.rpartition(".")
+    sink_class = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    if scheme_of(uri):
+        return sink_class(uri, writers)
+    return sink_class(None if uri == STANDARD_OUTPUT else Path(uri))
 
 
 def _is_folder(uri: str) -> bool:
-    return uri.endswith("/") or Path(uri).is_dir()
+    return not scheme_of(uri) and (uri.endswith("/") or Path(uri).is_dir())
 
 
 def _identity(uri: str) -> str:
@@ -46,7 +69,7 @@ def _identity(uri: str) -> str:
 
 
 class Outputs:
-    """Pipelines that name the same JSON Lines output share it. A shared folder gets a sub-folder for each."""
+    """Pipelines may share an output, if its kind allows. A shared folder gets a sub-folder for each."""
 
     def __init__(
         self, pipelines: Sequence[PipelineConfig], stop: Callable[[], None], stopping: Callable[[], bool]
@@ -60,12 +83,13 @@ class Outputs:
             for target, uri in uris.items():
                 if target in sources:
                     raise UserError(f"{uri} is a source too. Write the results somewhere else.")
-                if _is_folder(uri) and sum(target in others for others in targets.values()) > 1:
+                writers = [pipeline for pipeline in pipelines if target in targets[pipeline.name]]
+                if _is_folder(uri) and len(writers) > 1:
                     uri = target = f"{Path(uri) / name}/"
                 if target not in lanes:
-                    title = "standard output" if uri == STANDARD_OUTPUT else uri
-                    lanes[target] = Lane(title, make_sink(uri), stop, stopping)
-                elif lanes[target].sink.wants_pictures:
+                    title = "standard output" if uri == STANDARD_OUTPUT else redact(uri)
+                    lanes[target] = Lane(title, make_sink(uri, writers), stop, stopping)
+                elif not kind_of(uri).shared:
                     raise UserError(f"Two pipelines write {uri}. Give each its own file.")
                 self._lanes_by_pipeline[name].append(lanes[target])
         self.lanes = list(lanes.values())

@@ -33,7 +33,9 @@ class OutputSpec:
 
 @dataclass(frozen=True)
 class DecoderSpec:
-    kind: str = setting(choices=("yolov1", "yolov3", "yolov5", "yolox", "yolov8", "segmentation"))
+    kind: str = setting(
+        choices=("yolov1", "yolov3", "yolov5", "yolox", "yolov8", "segmentation", "disparity")
+    )
     outputs: Tuple[str, ...] = ()  # all of them, unless given
     labels: Tuple[str, ...] = ()  # the package's, unless given
     # For each head from the finest grid to the coarsest, its anchors' width and height in input pixels.

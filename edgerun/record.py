@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgerun.result import OK, RECORD_FORMAT, Detection, Mask, Result
+from edgerun.result import OK, RECORD_FORMAT, Depth, Detection, Mask, Result
 
 
 def to_record(result: Result) -> dict[str, Any]:
@@ -35,16 +35,19 @@ def to_record(result: Result) -> dict[str, Any]:
     if result.status != OK:
         record["reason"] = result.reason
     if result.detections is not None:
-        record["detections"] = [_detection_record(found) for found in result.detections]
+        ranged = result.depth is not None
+        record["detections"] = [_detection_record(found, ranged) for found in result.detections]
     if result.masks:
         record["masks"] = [_mask_record(mask) for mask in result.masks]
+    if result.depth is not None:
+        record["depth"] = _depth_record(result.depth)
     if result.health:
         record["health"] = result.health
     return record
 
 
-def _detection_record(found: Detection) -> dict[str, Any]:
-    class_id, label, score, (left, top, right, bottom), model = found
+def _detection_record(found: Detection, ranged: bool) -> dict[str, Any]:
+    class_id, label, score, (left, top, right, bottom), model, distance_m, track_id, velocity = found
     # Dividing a whole number gives the shortest text, at a third of the cost of round(x, digits).
     xyxy = [
         round(left * 100) / 100,
@@ -55,7 +58,31 @@ def _detection_record(found: Detection) -> dict[str, Any]:
     record = {"class_id": class_id, "label": label, "score": round(score * 1e4) / 1e4, "xyxy": xyxy}
     if model:
         record["model"] = model
+    if ranged:
+        record["distance_m"] = distance_m and round(distance_m * 1000) / 1000
+    if track_id is not None:
+        record["track_id"] = track_id
+    if velocity:
+        record["velocity_px_s"] = [round(velocity[0] * 10) / 10, round(velocity[1] * 10) / 10]
     return record
+
+
+def _depth_record(depth: Depth) -> dict[str, Any]:
+    rows, columns = depth.nearest_px.shape
+    return {
+        "columns": columns,
+        "rows": rows,
+        "coverage": round(depth.coverage, 4),
+        "disparity_px": _grid_record(depth.nearest_px, 2),
+        "distance_m": _grid_record(depth.to_metres(depth.nearest_px), 3),
+    }
+
+
+def _grid_record(grid: np.ndarray, digits: int) -> list[list[float | None]]:
+    """JSON has no NaN."""
+    values = grid.astype(np.float64).round(digits).astype(object)
+    values[np.isnan(grid)] = None
+    return values.tolist()
 
 
 def _mask_record(mask: Mask) -> dict[str, Any]:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 RECORD_FORMAT = 1
 OK, STALE, FAULT = "ok", "stale", "fault"
 UNSEEN = "unseen"  # the class of the parts of a frame that its model does not take in
+MIN_CONFIDENCE = 128  # of 255: a match that is likelier than all others together
+MIN_DISPARITY_PX = 0.5  # less cannot be told from infinity
 
 
 class Detection(NamedTuple):
@@ -21,12 +23,41 @@ class Detection(NamedTuple):
     score: float
     xyxy: tuple[float, float, float, float]  # in the frame's pixels
     model: str | None = None  # set where a pipeline runs several models
+    distance_m: float | None = None  # along the camera's axis; None without depth, or where it is unknown
+    track_id: int | None = None
+    velocity_px_s: tuple[float, float] | None = None  # of the box's centre: x, y
 
 
 class Mask(NamedTuple):
     name: str
     labels: tuple[str, ...]
     class_ids: np.ndarray  # uint8, height x width, covering the whole frame
+
+
+class Depth(NamedTuple):
+    """What a stereo model makes of the left view. The maps are height x width, and cover the whole frame."""
+
+    disparity_px: np.ndarray  # float32: the best guess, however unsure; NaN where there is none
+    confidence: np.ndarray  # uint8, 255 for certain; under MIN_CONFIDENCE the depth is unknown
+    nearest_px: np.ndarray  # float32, a coarse grid: the disparity of each cell's nearest thing, or NaN
+    coverage: float  # the share of the frame whose disparity is trusted
+    focal_baseline_px_m: float | None = None  # None without a calibration
+    offset_px: float = 0.0  # between the principal points; added to a disparity to give a distance
+
+    def to_metres(self, disparity_px: np.ndarray) -> np.ndarray:
+        """Distances along the camera's axis. NaN stands for unknown, and for too far to tell."""
+        shifted_px = disparity_px + np.float32(self.offset_px)
+        with np.errstate(invalid="ignore"):
+            known_px = np.where(shifted_px >= MIN_DISPARITY_PX, shifted_px, np.float32("nan"))
+        return np.float32(self.focal_baseline_px_m or "nan") / known_px
+
+    def trusted_px(self) -> np.ndarray:
+        """The disparities that one can act on, and NaN elsewhere."""
+        return np.where(self.confidence >= MIN_CONFIDENCE, self.disparity_px, np.float32("nan"))
+
+    def distances_m(self) -> np.ndarray:
+        """Each pixel's distance, or NaN."""
+        return self.to_metres(self.trusted_px())
 
 
 class FrameInfo(NamedTuple):
@@ -59,6 +90,7 @@ class Result:
     timing_ms: dict[str, float] = field(default_factory=dict)
     detections: list[Detection] | None = None
     masks: list[Mask] = field(default_factory=list)
+    depth: Depth | None = None
     health: dict[str, Any] | None = None  # about once a second
     picture: Frame | None = None  # kept only for sinks that draw
     stage_starts_ns: dict[str, int] = field(default_factory=dict)  # when each of `timing_ms` began

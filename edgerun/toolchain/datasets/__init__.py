@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from edgerun.errors import UserError
-from edgerun.toolchain.datasets import box_layouts, coco, cubes, mask_layouts, sequences
+from edgerun.toolchain.datasets import box_layouts, coco, cubes, mask_layouts, sequences, stereo
 from edgerun.toolchain.datasets.classes import IGNORE
 from edgerun.toolchain.datasets.detection import DetectionSet
 from edgerun.toolchain.datasets.files import split_role, subfolders
 from edgerun.toolchain.datasets.segmentation import SegmentationSet
+from edgerun.toolchain.datasets.stereo import StereoSet
 
-__all__ = ["IGNORE", "Dataset", "DetectionSet", "SegmentationSet", "list_splits", "open_dataset"]
+__all__ = ["IGNORE", "Dataset", "DetectionSet", "SegmentationSet", "StereoSet", "list_splits", "open_dataset"]
 
-Dataset = SegmentationSet | DetectionSet
+Dataset = SegmentationSet | DetectionSet | StereoSet
 _Splits = Mapping[str, Callable[[], Dataset]]  # "" where a folder has no splits
 _FINDERS: tuple[Callable[[Path], _Splits], ...] = (
     cubes.find,
@@ -23,6 +25,7 @@ _FINDERS: tuple[Callable[[Path], _Splits], ...] = (
     coco.find,
     sequences.find,
     box_layouts.find,
+    stereo.find,
 )
 
 
@@ -43,8 +46,8 @@ def _find(folder: Path) -> _Splits:
     if splits := _find_here(folder) or _find_inside(folder):
         return splits
     raise UserError(
-        f"Found no labelled data set in {folder}. Give a folder with images/ and labels/, or one laid "
-        "out as COCO, KITTI, VOC, YOLO, CamVid, RELLIS-3D, CaT or HSI-Drive publish it."
+        f"Found no labelled data set in {folder}. Give a folder with images/ and labels/, or one laid out "
+        "as COCO, KITTI, VOC, YOLO, CamVid, RELLIS-3D, CaT, HSI-Drive, Middlebury or SceneFlow publish it."
     )
 
 
@@ -64,7 +67,15 @@ def list_splits(folder: Path) -> list[str]:
 
 @_reading()
 def open_dataset(folder: Path, split: str | None = None) -> Dataset:
-    """The data set in `folder`, with every label checked. `split` is needed where it holds several."""
+    """The data set in `folder`, with every label checked. `split` is needed where it holds several.
+
+    Of stereo pairs, `[SPLIT:]first:N` and `[SPLIT:]last:N` choose a run of ids.
+    """
+    if run := re.fullmatch(r"(?:(.+):)?(first|last):([0-9]{1,9})", split or ""):
+        whole = open_dataset(folder, run[1])
+        if not isinstance(whole, StereoSet):
+            raise UserError(f"{folder} holds no stereo pairs, so {split!r} cannot be chosen. Name a split.")
+        return whole.run(run[2], int(run[3]))
     splits = _find(folder)
     if split is None:
         chosen = [""] if "" in splits else list(splits)

@@ -1,0 +1,201 @@
+"""Rectified pairs, each with the true disparity of its left view: KITTI, Middlebury and SceneFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from edgerun.errors import UserError
+from edgerun.pfm import decode_pfm
+from edgerun.sources.images import decode_image, list_images
+from edgerun.toolchain.datasets.files import (
+    by_key,
+    entries,
+    image_size,
+    opened_image,
+    progress,
+    subfolder,
+    subfolders,
+)
+
+DISPARITY_SUFFIXES = (".pfm", ".png")
+_KITTI_STEPS_PER_PX = 256
+# The names of each folder or file, the preferred first: truth that includes occluded pixels, colour views.
+_VIEW_FOLDERS = (
+    ("image_2", "image_3"),
+    ("colored_0", "colored_1"),
+    ("image_0", "image_1"),
+    ("left", "right"),
+)
+_TRUTH_FOLDERS = ("disp_occ_0", "disp_noc_0", "disp_occ", "disp_noc", "disparity", "disp")
+_VIEW_STEMS = (("im0", "im1"), ("left", "right"))
+_TRUTH_STEMS = ("disp0gt", "disp0", "disp_left", "disparity", "disp")
+_SCENEFLOW_PASSES = tuple(f"frames_{name}pass{kind}" for name in ("final", "clean") for kind in ("", "_webp"))
+
+
+class PairFiles(NamedTuple):
+    name: str
+    left: Path
+    right: Path
+    truth: Path
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Copy it again.") from None
+
+
+def read_disparity(path: Path) -> np.ndarray:
+    """A PFM file, or a PNG in KITTI's encoding, as float32 pixels with NaN for unknown."""
+    if path.suffix.lower() == ".pfm":
+        values = decode_pfm(_read_bytes(path))
+        if values is None:
+            raise UserError(f"{path} is cut short, or not a PFM file of one channel. Copy it again.")
+        values[np.isinf(values) | (values < 0)] = np.nan
+        return values
+    with opened_image(path) as image:
+        if not image.mode.startswith("I"):
+            raise UserError(f"{path} is not a 16-bit grey PNG. Save disparities times 256 as one, or as PFM.")
+        steps = np.asarray(image)
+    return np.where(steps > 0, steps.astype(np.float32) / _KITTI_STEPS_PER_PX, np.float32("nan"))
+
+
+def _read_rgb(path: Path) -> np.ndarray:
+    picture = decode_image(_read_bytes(path))
+    if picture is None:
+        raise UserError(f"{path} is cut short, too large or not an image. Copy it again.")
+    return np.ascontiguousarray(picture[..., ::-1])
+
+
+class StereoSet:
+    """In the order of their names. Neighbours often show the same street, so split them by runs."""
+
+    labels: tuple[str, ...] = ()
+
+    def __init__(self, files: Iterable[PairFiles]) -> None:
+        self.files = sorted(files)
+        self.names = [each.name for each in self.files]
+        self.images = [each.left for each in self.files]
+        self.sizes = [image_size(left) for left in progress(self.images, "Checking pairs")]  # width, height
+        for each, size in zip(self.files, self.sizes):
+            _require_size(each.right, image_size(each.right), each.left, size)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The left and right views, as uint8 RGB."""
+        return _read_rgb(self.files[index].left), _read_rgb(self.files[index].right)
+
+    def disparity(self, index: int) -> np.ndarray:
+        """Float32 pixels, NaN where the truth is unknown."""
+        _, left, _, truth = self.files[index]
+        values = read_disparity(truth)
+        _require_size(truth, values.shape[::-1], left, self.sizes[index])
+        return values
+
+    def subset(self, indices: Iterable[int]) -> StereoSet:
+        return StereoSet(self.files[index] for index in indices)
+
+    def run(self, end: str, count: int) -> StereoSet:
+        """The "first" or "last" `count` pairs."""
+        if not 0 < count <= len(self):
+            raise UserError(f"The data set has {len(self)} pairs. Choose from 1 to that many, not {count}.")
+        return StereoSet(self.files[:count] if end == "first" else self.files[-count:])
+
+
+def _require_size(path: Path, size: Sequence[int], left: Path, left_size: Sequence[int]) -> None:
+    if tuple(size) != tuple(left_size):
+        raise UserError(
+            "{} is {}x{}, but its left view {} is {}x{}. Give files of one size.".format(
+                path, *size, left, *left_size
+            )
+        )
+
+
+def _in_folders(left: Path, right: Path, truth: Path, prefix: str = "") -> list[PairFiles]:
+    """Views without truth are passed over: KITTI has each scene's next frame beside the labelled one."""
+    lefts, rights = by_key(list_images(left)), by_key(list_images(right))
+    files = []
+    for stem, path in by_key(list_images(truth, DISPARITY_SUFFIXES)).items():
+        for folder, views in ((left, lefts), (right, rights)):
+            if stem not in views:
+                raise UserError(f"{path} has no view in {folder}. Add the image, or remove the disparity.")
+        files.append(PairFiles(prefix + stem, lefts[stem], rights[stem], path))
+    if not files:
+        raise UserError(f"{truth} holds no disparities. Check that the data set was unpacked whole.")
+    return files
+
+
+def _find_folders(folder: Path) -> Callable[[], StereoSet] | None:
+    truth = subfolder(folder, *_TRUTH_FOLDERS)
+    for names in _VIEW_FOLDERS if truth else ():
+        left, right = (subfolder(folder, name) for name in names)
+        if left and right and truth:
+            return partial(_open_folders, left, right, truth)
+    return None
+
+
+def _open_folders(left: Path, right: Path, truth: Path) -> StereoSet:
+    return StereoSet(_in_folders(left, right, truth))
+
+
+def _scene(folder: Path) -> PairFiles | None:
+    """One pair to a folder, as Middlebury has them."""
+    by_stem = {path.stem.lower(): path for path in entries(folder) if path.suffix}
+    truth = next((by_stem[stem] for stem in _TRUTH_STEMS if stem in by_stem), None)
+    for left, right in _VIEW_STEMS:
+        if truth and left in by_stem and right in by_stem:
+            return PairFiles(folder.resolve().name, by_stem[left], by_stem[right], truth)
+    return None
+
+
+def _scenes(folder: Path) -> list[PairFiles]:
+    if own := _scene(folder):
+        return [own]
+    scenes = []
+    for inner in subfolders(folder):
+        if not (scene := _scene(inner)):
+            return []
+        scenes.append(scene)
+    return scenes
+
+
+def _open_sceneflow(trees: Sequence[tuple[Path, Path]]) -> StereoSet:
+    """Each tree of frames has a twin that holds its disparities."""
+    files = []
+    for frames, truths in trees:
+        for left in frames.glob("**/left/"):
+            drive = left.parent.relative_to(frames)
+            prefix = "".join(f"{part}-" for part in drive.parts)
+            files += _in_folders(left, left.with_name("right"), truths / drive / "left", prefix)
+    if not files:
+        raise UserError(f"{trees[0][0]} holds no frames. Check that the data set was unpacked whole.")
+    return StereoSet(files)
+
+
+def _find_sceneflow(folder: Path) -> dict[str, Callable[[], StereoSet]]:
+    """One of its three parts, or a folder of them. Monkaa and Driving are all for training."""
+    by_split: dict[str, list[tuple[Path, Path]]] = {}
+    for part in (folder, *subfolders(folder)):
+        frames, truths = subfolder(part, *_SCENEFLOW_PASSES), subfolder(part, "disparity")
+        if frames and truths:
+            splits = [path for name in ("train", "test") if (path := subfolder(frames, name))]
+            for tree in splits or [frames]:
+                name = tree.name.lower() if splits else "train"
+                by_split.setdefault(name, []).append((tree, truths / tree.relative_to(frames)))
+    return {name: partial(_open_sceneflow, trees) for name, trees in by_split.items()}
+
+
+def find(folder: Path) -> dict[str, Callable[[], StereoSet]]:
+    if opener := _find_folders(folder):
+        return {"": opener}
+    if scenes := _scenes(folder):
+        return {"": partial(StereoSet, scenes)}
+    return _find_sceneflow(folder)

@@ -85,6 +85,11 @@ class Frame:
     borrowed: bool = False
     sensor: Sensor = COLOUR_CAMERA
 
+    @property
+    def views(self) -> tuple[Frame, ...]:
+        """The picture of each camera that took part."""
+        return (self,)
+
     def owned(self) -> Frame:
         """This frame, in memory that is safe to keep."""
         if not self.borrowed:

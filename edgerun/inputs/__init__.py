@@ -11,8 +11,10 @@ from edgerun.errors import UserError
 if TYPE_CHECKING:
     import numpy as np
 
+    from edgerun.inputs.image import ImageInput
+
 # `preprocess` and `draw` have a module of each name too.
-KINDS = {"image": "ImageInput", "mosaic": "MosaicInput", "events": "EventsInput"}
+KINDS = {"image": "ImageInput", "mosaic": "MosaicInput", "events": "EventsInput", "stereo": "StereoInput"}
 CUBE_SUFFIXES = (".hdr", ".mat", ".npy")  # here, so that telling a source's kind loads no other kind's module
 
 
@@ -53,8 +55,19 @@ class ModelInput:
         return len(self.level_terms[0])
 
     @property
+    def tensor_size(self) -> tuple[int, int]:
+        """The width and height of a plane."""
+        return self.size
+
+    @property
+    def as_image(self) -> ImageInput | None:
+        """The colour picture that the tensor holds, if it holds one."""
+        return None
+
+    @property
     def nchw_shape(self) -> tuple[int, int, int, int]:
-        return (1, self.depth, self.size[1], self.size[0])
+        width, height = self.tensor_size
+        return (1, self.depth, height, width)
 
     def shape_like(self, declared: Sequence[Any]) -> tuple[str, tuple[int, ...]]:
         """The layout and shape of a model's input whose axes are `declared`, some perhaps left open."""

@@ -38,11 +38,16 @@ class ImageInput(ModelInput):
     def reverses_levels(self) -> bool:
         return self.channels == "bgr"
 
+    @property
+    def as_image(self) -> ImageInput:
+        return self
+
 
 def require_image(input: ModelInput, user: str) -> ImageInput:
     """For what works on colour alone. `user` begins the message."""
-    if not isinstance(input, ImageInput):
+    image = input.as_image
+    if image is None:
         raise UserError(
             f"{user} takes only models of colour pictures, and this one takes {input.description}."
         )
-    return input
+    return image

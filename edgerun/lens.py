@@ -1,0 +1,78 @@
+"""Where a camera's own picture shows each pixel of its rectified view, and the way back."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+_INVERSE_STEPS = 20
+_INVERSE_TOLERANCE_PX = 0.5
+_STEP = 1e-6
+
+
+class Lens(NamedTuple):
+    """As in OpenCV, whole coordinates are the centres of pixels."""
+
+    matrix: np.ndarray  # 3 x 3: the camera's focal lengths and principal point
+    distortion: np.ndarray  # k1 k2 p1 p2 k3 k4 k5 k6 s1 s2 s3 s4, or a fisheye's k1 to k4 and then zeros
+    fisheye: bool = False
+    rotation: np.ndarray = np.eye(3)  # from the camera's axes to the rectified ones
+    rectified_matrix: np.ndarray = np.eye(3)
+
+    def to_camera(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rectified pixels to the camera's."""
+        x, y = _projected(np.linalg.inv(self.rectified_matrix @ self.rotation), x, y)
+        return _projected(self.matrix, *self._distorted(x, y))
+
+    def to_rectified(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The camera's pixels to rectified ones, by Newton's method. NaN where there is no inverse."""
+        goal_x, goal_y = x, y = _projected(np.linalg.inv(self.matrix), x, y)
+        with np.errstate(all="ignore"):
+            for _ in range(_INVERSE_STEPS):
+                at_x, at_y = self._distorted(x, y)
+                off_x, off_y = goal_x - at_x, goal_y - at_y
+                off_px = np.hypot(off_x, off_y) * self.matrix[0, 0]
+                if not (off_px > 1e-6).any():
+                    break
+                a, c = (np.array(self._distorted(x + _STEP, y)) - (at_x, at_y)) / _STEP
+                b, d = (np.array(self._distorted(x, y + _STEP)) - (at_x, at_y)) / _STEP
+                area = np.where(a * d > b * c, a * d - b * c, np.nan)  # beyond a fold, rays land twice
+                x, y = x + (d * off_x - b * off_y) / area, y + (a * off_y - c * off_x) / area
+            x = np.where(off_px < _INVERSE_TOLERANCE_PX, x, np.nan)
+            return _projected(self.rectified_matrix @ self.rotation, x, y)
+
+    def rectified_cells(self, frame_size: tuple[int, int], size: tuple[int, ...]) -> np.ndarray:
+        """For each cell of a grid over the camera's picture, the flat index of the same grid's cell over the
+        rectified view. Outside that view it is the number of cells.
+        """
+        x, y = self.to_rectified(*cell_centres(frame_size, size))
+        column, row = (np.floor((at + 0.5) * n / side) for at, n, side in zip((x, y), size, frame_size))
+        with np.errstate(invalid="ignore"):
+            inside = (column >= 0) & (column < size[0]) & (row >= 0) & (row < size[1])
+        return np.where(inside, row * size[0] + column, size[0] * size[1]).astype(np.intp)
+
+    def _distorted(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4 = self.distortion.tolist()
+        r2 = x * x + y * y
+        if self.fisheye:
+            radius = np.sqrt(r2) + 1e-12
+            angle = np.arctan(radius)
+            gain = angle / radius * np.polyval([p2, p1, k2, k1, 1], angle * angle)
+            return x * gain, y * gain
+        gain = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+        return (
+            x * (gain + 2 * p1 * y + 2 * p2 * x) + r2 * (p2 + s1 + s2 * r2),
+            y * (gain + 2 * p1 * y + 2 * p2 * x) + r2 * (p1 + s3 + s4 * r2),
+        )
+
+
+def cell_centres(frame_size: tuple[int, int], size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A row of x and a column of y: where the cells of a grid of `size` lie in a frame."""
+    x, y = ((np.arange(count) + 0.5) * side / count - 0.5 for count, side in zip(size, frame_size))
+    return x[None, :], y[:, None]
+
+
+def _projected(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    across, down, ahead = (row[0] * x + (row[1] * y + row[2]) for row in matrix.tolist())
+    return across / ahead, down / ahead

@@ -1,0 +1,91 @@
+"""The values of a stereo camera: its frames, and the geometry that turns disparity into metres.
+
+Results are in the pixels of the left frame as its camera gave it, boxes and depth alike. Only a model's input
+is rectified: `Rig.to_frame` takes a map over it back to the left frame.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgerun.frame import Frame, Placement, Sensor
+
+if TYPE_CHECKING:
+    from edgerun.lens import Lens
+
+
+@dataclass(eq=False)
+class Rig:
+    """Two rectified views of `size`. A point at depth Z has disparity focal * baseline / Z - doffs."""
+
+    size: tuple[int, int]
+    focal_px: float
+    baseline_m: float
+    centre_px: tuple[float, float]  # the left view's principal point
+    doffs_px: float = 0.0  # how far right of that the right view's lies
+    lenses: tuple[Lens, Lens] | None = None  # left and right, where frames need rectifying
+    _cells: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def depth_m(self, disparity_px: np.ndarray) -> np.ndarray:
+        """Along the rectified axis, for disparities in the frame's pixels. NaN where it cannot be told."""
+        shift_px = np.asarray(disparity_px, np.float32) + np.float32(self.doffs_px)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            depth_m = np.float32(self.focal_px * self.baseline_m) / shift_px
+            return np.where((depth_m > 0) & (depth_m < np.inf), depth_m, np.float32("nan"))
+
+    def to_frame(self, values: np.ndarray, unknown: float = np.nan) -> np.ndarray:
+        """A map of any size over the rectified left view, moved into the left frame's geometry.
+
+        Each cell takes its nearest value, or `unknown` outside the view. The map keeps its size and type.
+        """
+        if self.lenses is None:
+            return values
+        if values.shape not in self._cells:
+            self._cells[values.shape] = self.lenses[0].rectified_cells(self.size, values.shape[::-1])
+        return np.append(values, np.array(unknown, values.dtype)).take(self._cells[values.shape])
+
+
+class StereoCamera(Sensor):
+    kind = "stereo"
+    description = "stereo pairs"
+
+
+STEREO_CAMERA = StereoCamera()
+
+
+@dataclass
+class StereoFrame(Frame):
+    """The left picture, which is all that a colour model sees, with the right one riding along."""
+
+    sensor: Sensor = STEREO_CAMERA
+    right: Frame = None  # type: ignore[assignment]  # required; fields before it have defaults
+    rig: Rig | None = None  # None without a calibration
+    unmatched: int = 0  # frames that either camera has given so far with no partner
+
+    @classmethod
+    def of(cls, left: Frame, right: Frame, rig: Rig | None = None, unmatched: int = 0) -> StereoFrame:
+        own = (left.planes, left.pixels, left.index, left.name, left.capture_ns)
+        return cls(*own, left.borrowed or right.borrowed, STEREO_CAMERA, right, rig, unmatched)
+
+    @property
+    def views(self) -> tuple[Frame, ...]:
+        return self, self.right
+
+    def owned(self) -> Frame:
+        if not self.borrowed:
+            return self
+        planes = tuple(plane.copy() for plane in self.planes)
+        return replace(self, planes=planes, right=self.right.owned(), borrowed=False)
+
+
+class PairPlacement(Placement):
+    """Each rectified view fills the input's `size`. A stored sample has a plain `Placement`: no rig."""
+
+    rig: Rig | None = None
+
+
+def rig_of(placement: Placement) -> Rig | None:
+    return placement.rig if isinstance(placement, PairPlacement) else None

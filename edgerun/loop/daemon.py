@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+from functools import partial
 from typing import TYPE_CHECKING, Iterator
 
 from edgerun.clock import Clock
@@ -119,7 +120,7 @@ class Daemon:
             engine.accept(feed.sensor)
             kind = PacedPipeline if feed.real_time else EveryFramePipeline
             self.pipelines.append(
-                kind(config, feed, engine, self._clock, self.sinks.want_pictures(config.name))
+                kind(config, feed, engine, self._clock, partial(self.sinks.want_pictures, config.name))
             )
             feed.exhausted()  # a source that was refused meanwhile ends the run before any output is touched
         self._resources.callback(self.sinks.close)

@@ -7,7 +7,7 @@ from edgerun.config.daemon import PipelineConfig
 from edgerun.loop.engine import Engine, Job
 from edgerun.loop.feed import Arrival, Feed
 from edgerun.loop.pacer import Pacer
-from edgerun.loop.pipeline import Pipeline
+from edgerun.loop.pipeline import Demand, Pipeline
 from edgerun.loop.rate import SustainedRate
 from edgerun.result import FAULT, STALE, Result
 
@@ -17,7 +17,7 @@ UNKNOWN_SOURCE_RATE_HZ = 10.0
 
 class PacedPipeline(Pipeline):
     def __init__(
-        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: bool
+        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: Demand
     ) -> None:
         super().__init__(config, feed, engine, clock, keeps_pictures)
         self._sustained = SustainedRate(engine.first_run_ns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Callable
 
 from edgerun.clock import NEVER_NS, Clock
 from edgerun.config.daemon import PipelineConfig
@@ -13,10 +14,12 @@ from edgerun.loop.reporter import Reporter
 from edgerun.result import FrameInfo, Result
 from edgerun.sources.base import BadFrame
 
+Demand = Callable[[], bool]  # asked for each frame, as a web page wants pictures only while it is watched
+
 
 class Pipeline(ABC):
     def __init__(
-        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: bool
+        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: Demand
     ) -> None:
         self.config, self.feed, self.engine, self._clock = config, feed, engine, clock
         self._keeps_pictures = keeps_pictures
@@ -55,5 +58,5 @@ class Pipeline(ABC):
 
     def _keep_picture(self, job: Job, arrival: Arrival) -> None:
         """Called once the job is on its way, so that a copy delays nothing."""
-        if self._keeps_pictures and isinstance(arrival.frame, Frame):
+        if self._keeps_pictures() and isinstance(arrival.frame, Frame):
             job.picture = arrival.frame.owned()

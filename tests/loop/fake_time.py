@@ -29,7 +29,7 @@ class World:
         self._job, self._job_end_ns = None, NEVER_NS
         config = load_config(None, settings.items())
         self.worker = SimpleNamespace(problem=None, settings=config.runner_settings())
-        self.pipeline = PacedPipeline(config.pipeline[0], self, self, self, keeps_pictures=False)
+        self.pipeline = PacedPipeline(config.pipeline[0], self, self, self, keeps_pictures=lambda: False)
         self.results = []
 
     def now_ns(self):

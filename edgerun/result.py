@@ -9,6 +9,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from edgerun.frame import Frame
+    from edgerun.stereo import Rig
 
 RECORD_FORMAT = 1
 OK, STALE, FAULT = "ok", "stale", "fault"
@@ -41,15 +42,15 @@ class Depth(NamedTuple):
     confidence: np.ndarray  # uint8, 255 for certain; under MIN_CONFIDENCE the depth is unknown
     nearest_px: np.ndarray  # float32, a coarse grid: the disparity of each cell's nearest thing, or NaN
     coverage: float  # the share of the frame whose disparity is trusted
-    focal_baseline_px_m: float | None = None  # None without a calibration
-    offset_px: float = 0.0  # between the principal points; added to a disparity to give a distance
+    rig: Rig | None = None  # None without a calibration
 
     def to_metres(self, disparity_px: np.ndarray) -> np.ndarray:
         """Distances along the camera's axis. NaN stands for unknown, and for too far to tell."""
-        shifted_px = disparity_px + np.float32(self.offset_px)
+        if self.rig is None:
+            return np.full_like(disparity_px, np.nan)
         with np.errstate(invalid="ignore"):
-            known_px = np.where(shifted_px >= MIN_DISPARITY_PX, shifted_px, np.float32("nan"))
-        return np.float32(self.focal_baseline_px_m or "nan") / known_px
+            in_range = disparity_px >= MIN_DISPARITY_PX - self.rig.doffs_px
+        return self.rig.depth_m(np.where(in_range, disparity_px, np.float32("nan")))
 
     def trusted_px(self) -> np.ndarray:
         """The disparities that one can act on, and NaN elsewhere."""

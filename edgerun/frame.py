@@ -68,6 +68,9 @@ class Sensor:
     kind = "image"  # one of `inputs.KINDS`
     description = "colour pictures"
 
+    def suits(self, input_kind: str) -> bool:
+        return input_kind == self.kind
+
 
 COLOUR_CAMERA = Sensor()
 

@@ -52,6 +52,10 @@ class StereoCamera(Sensor):
     kind = "stereo"
     description = "stereo pairs"
 
+    def suits(self, input_kind: str) -> bool:
+        """A colour model takes the left picture."""
+        return input_kind in (self.kind, "image")
+
 
 STEREO_CAMERA = StereoCamera()
 

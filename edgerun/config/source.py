@@ -8,6 +8,8 @@ from typing import Optional, Tuple
 from edgerun.errors import UserError
 from edgerun.schema import setting
 
+STEREO_SIMULATOR = "sim:stereo"
+
 
 @dataclass(frozen=True)
 class SourceConfig:
@@ -40,9 +42,14 @@ class SourceConfig:
     refractory_us: float = setting(100.0, within=(0, 1e6))
     # Play a file again from its start when it ends.
     loop: bool = False
+    # A stereo camera: `uri` is the left one and this the right, or each frame holds the two side by side.
+    right: Optional[str] = None
+    side_by_side: bool = False
+    max_skew_ms: Optional[float] = setting(None, within=(0, 60_000))  # between a pair's timestamps
+    car_m: Optional[float] = setting(None, within=(3, 100))  # the distance of the car ahead, in sim:stereo
+    calibration: Optional[str] = None  # a stereo camera's file or folder, or a hyperspectral one's
     # A hyperspectral camera has a pattern of this many filters a side, or imec's XML file, which tells that.
     mosaic: Optional[int] = setting(None, choices=(4, 5))
-    calibration: Optional[str] = None
     mosaic_area: Optional[Tuple[int, int, int, int]] = setting(None, within=(0, 16384))  # as `crop`
     correction: Optional[str] = None  # the name of a spectral correction in the calibration
     dark: Optional[str] = None  # the references' files
@@ -52,6 +59,12 @@ class SourceConfig:
     seed: int = setting(0, within=(0, 2**32 - 1))
 
     def __post_init__(self) -> None:
+        if self.right is not None and self.side_by_side:
+            raise UserError("source.side_by_side takes one source that holds both views; remove the second.")
+        if self.is_stereo and self.mosaic:
+            raise UserError("a mosaic cannot be stereo; remove source.mosaic or the second view.")
+        if self.car_m and self.uri.lower() != STEREO_SIMULATOR:
+            raise UserError(f"source.car_m places a car in {STEREO_SIMULATOR}; remove it for other sources.")
         if (self.dark is None) != (self.white is None):
             raise UserError("reflectance needs both references: give source.dark and source.white.")
         if self.correction is not None and self.calibration is None:
@@ -63,8 +76,12 @@ class SourceConfig:
             )
 
     @property
+    def is_stereo(self) -> bool:
+        return self.right is not None or self.side_by_side or self.uri.lower() == STEREO_SIMULATOR
+
+    @property
     def is_mosaic(self) -> bool:
-        return bool(self.mosaic or self.calibration)
+        return bool(self.mosaic or self.calibration) and not self.is_stereo
 
     def takes_format(self, name: str) -> bool:
         """Whether a camera may be asked for it. A mosaic is raw grey, and nothing else has over 8 bits."""

@@ -11,12 +11,11 @@ from edgerun.clock import NEVER_NS, NS_PER_S, Clock
 from edgerun.config.daemon import Config, PipelineConfig
 from edgerun.config.runner import RunnerSettings
 from edgerun.config.source import SourceConfig
-from edgerun.config.uri import scheme_of
 from edgerun.errors import UserError
 from edgerun.inputs import ModelInput
 from edgerun.package import Package, load_package
 from edgerun.runners.worker.supervisor import Worker
-from edgerun.sources import holds_cubes, holds_events
+from edgerun.sources.kinds import guess_kind
 
 if TYPE_CHECKING:
     from edgerun.loop.engine import Engine
@@ -41,9 +40,10 @@ def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:
     uri = source.uri
     if uri.lower() in catalogue.MODELS_BY_SIMULATOR:
         return catalogue.MODELS_BY_SIMULATOR[uri.lower()]
-    if scheme_of(uri) == "events" or holds_events(Path(uri)):
+    kind = guess_kind(uri)
+    if kind == "events":
         raise UserError(f"{uri} gives events, for which there is no default model. Name one with --model.")
-    if source.is_mosaic or holds_cubes(Path(uri)):
+    if source.is_mosaic or kind == "cubes":
         raise UserError("Spectra have no default model. Give --model one that 'edgerun train hsi-unet' made.")
     return DETECTORS_BY_RUNNER.get(settings.kind, catalogue.DEFAULT_DETECTOR)
 

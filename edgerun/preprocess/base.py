@@ -25,7 +25,7 @@ class Preprocessor(ABC):
 
     def accept(self, sensor: Sensor) -> None:
         """Raise UserError unless this sensor's frames suit the model. Called before the first of them."""
-        if sensor.kind != self.input.kind:
+        if not sensor.suits(self.input.kind):
             raise UserError(
                 f"The model takes {self.input.description}, but the source gives {sensor.description}. "
                 f"{self.input.source_advice}, or give --model one that suits the source."

@@ -25,6 +25,11 @@ class VideoSource(Source):
     origin = REPLAY
 
     def __init__(self, config: SourceConfig) -> None:
+        if config.uri.lower().endswith(".bin"):
+            raise UserError(
+                f"{config.uri} has no header. For a hyperspectral frame add --set source.mosaic=5; for "
+                "pictures, name their layout: 'raw:PATH?format=nv12&size=1920x1080'."
+            )
         self._config, self._path = config, Path(config.uri)
         self._capture: Any = None
         self._first: Frame | None = None

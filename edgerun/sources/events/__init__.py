@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from edgerun.config.daemon import SIMULATOR_URI
 from edgerun.config.source import SourceConfig
-from edgerun.sources import EVENTS_PREFIX, holds_events, make_source
+from edgerun.sources import make_source
 from edgerun.sources.base import Needs, Source
+from edgerun.sources.kinds import EVENTS_PREFIX, guess_kind
 
 if TYPE_CHECKING:
     from edgerun.board import Board
@@ -24,7 +25,7 @@ def make_event_source(config: SourceConfig, board: Board, needs: Needs | None) -
         from edgerun.sources.events.pipe import PipeSource
 
         return PipeSource(path, config, needs)
-    if not has_prefix or path.is_fifo() or holds_events(path):
+    if not has_prefix or path.is_fifo() or (guess_kind(uri) == "events" and path.is_file()):
         from edgerun.sources.events.replay import ReplaySource
 
         return ReplaySource(path, config, needs)

@@ -33,9 +33,13 @@ class Camera:
         self._rotation = pitch @ turned(-yaw_rad)
         self._lens = np.array([[focal, 0, self.width / 2], [0, -focal, self.height / 2], [0, 0, 1]])
 
+    def seen(self, points: np.ndarray) -> np.ndarray:
+        """N x 3 world points to 3 x N: right of the camera, above it and ahead of it."""
+        return self._rotation @ (points - self.position).T
+
     def project(self, points: np.ndarray) -> np.ndarray:
         """N x 3 world points to N x 2 pixels."""
-        seen = self._rotation @ (points - self.position).T
+        seen = self.seen(points)
         np.maximum(seen[2], NEAR_M, out=seen[2])
         pixels = self._lens @ seen
         return (pixels[:2] / pixels[2]).T

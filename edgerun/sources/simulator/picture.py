@@ -21,7 +21,7 @@ from edgerun.sources.simulator.polygons import (
 )
 from edgerun.sources.simulator.world import World
 
-_TILE_PX = 256
+TILE_PX = 256
 _GRASS = np.array((66, 138, 98))
 _FULL_LIGHT = 237  # the gain that leaves the ground as it is, with room above for its grain
 _CLEAR_M = 14.0  # no haze shows this near
@@ -30,12 +30,19 @@ _CLEAR_M = 14.0  # no haze shows this near
 class Picture:
     """A frame in `bgr`, and the polygons that its ground truth is drawn from."""
 
-    def __init__(self, seed: int, time_s: float, size: tuple[int, int]) -> None:
-        world, light = World(seed, time_s), light_at(seed, time_s)
-        self.camera = camera = world.camera(size)
+    def __init__(
+        self,
+        seed: int,
+        time_s: float,
+        size: tuple[int, int],
+        right_m: float = 0.0,
+        car_m: float | None = None,
+    ) -> None:
+        world, light = World(seed, time_s, car_m), light_at(seed, time_s)
+        self.camera = camera = world.camera(size, right_m)
         self.bodies = world.bodies()
         self.road = road_polygons(world, camera, light)
-        self.faces = body_polygons(world, camera, light, self.bodies)
+        self.faces, self.shapes = body_polygons(world, camera, light, self.bodies)
         self.horizon_row = round(camera.horizon_px)
         self.bgr = np.empty((camera.height, camera.width, 3), np.uint8)
 
@@ -50,10 +57,10 @@ class Picture:
 
 
 @lru_cache(maxsize=2)
-def _noise_tile(roughness: float) -> np.ndarray:
+def noise_tile(roughness: float) -> np.ndarray:
     """Seamless noise around 128, with more fine detail the rougher it is."""
-    frequency = np.hypot(np.fft.fftfreq(_TILE_PX)[:, None], np.fft.rfftfreq(_TILE_PX))
-    white = np.random.RandomState(0).standard_normal((_TILE_PX, _TILE_PX))
+    frequency = np.hypot(np.fft.fftfreq(TILE_PX)[:, None], np.fft.rfftfreq(TILE_PX))
+    white = np.random.RandomState(0).standard_normal((TILE_PX, TILE_PX))
     noise = np.fft.irfft2(np.fft.rfft2(white) * (frequency + 0.012) ** (roughness - 2))
     return np.clip(128 + 45 * (noise - noise.mean()) / noise.std(), 0, 255).astype(np.uint8)
 
@@ -71,7 +78,7 @@ def _tiled_plane(
     step_x, step_y = camera.width / size[0], len(rows) / size[1]
     to_pixels = np.array([[step_x, 0, step_x / 2], [0, step_y, rows.start + step_y / 2], [0, 0, 1]])
     x_m, z_m = (camera.position[0] + drift_m) % tile_m, camera.position[2] % tile_m
-    to_tile = np.array([[1, 0, x_m], [0, 1, z_m], [0, 0, tile_m / _TILE_PX]])
+    to_tile = np.array([[1, 0, x_m], [0, 1, z_m], [0, 0, tile_m / TILE_PX]])
     homography = to_tile @ camera.plane_from_pixels(y_m) @ to_pixels
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpPerspective(tile, homography, size, flags=flags, borderMode=cv2.BORDER_WRAP)
@@ -79,7 +86,7 @@ def _tiled_plane(
 
 def _paint_sky(sky: np.ndarray, camera: Camera, light: Light, world: World) -> None:
     size, drift_m = (112, 48), 12 * world.time_s + 977 * world.seed
-    noise = _tiled_plane(_noise_tile(0.1), camera, 900, 9000, drift_m, range(len(sky)), size)
+    noise = _tiled_plane(noise_tile(0.1), camera, 900, 9000, drift_m, range(len(sky)), size)
     elevation = np.linspace(len(sky) / camera.focal_px, 0, size[1], dtype=np.float32)[:, None]
     cloud = np.clip((noise.astype(np.float32) - 135) / 70, 0, 1) * np.clip(elevation * 7 - 0.35, 0, 0.9)
     blue = (1 - np.exp(-5 * elevation)) * (1 - cloud)
@@ -113,7 +120,7 @@ def _shade_ground(ground: np.ndarray, camera: Camera, light: Light, shadows: np.
     rows = range(camera.height - len(ground), camera.height)
     size = (math.ceil(camera.width / 2), math.ceil(len(rows) / 2))
     coarse = (math.ceil(size[0] / 3), math.ceil(size[1] * 2 / 3))
-    grain = _tiled_plane(_noise_tile(1.1), camera, 0, 14, 0, rows, coarse)
+    grain = _tiled_plane(noise_tile(1.1), camera, 0, 14, 0, rows, coarse)
     gain = cv2.resize(cv2.convertScaleAbs(grain, alpha=0.14, beta=_FULL_LIGHT - 0.14 * 128), size)
     shadow = _FULL_LIGHT * (0.84 - 0.55 * float(light.sun[1]))
     for outline in (shadows - (0, rows.start << SUBPIXEL_BITS)).astype(np.int32):

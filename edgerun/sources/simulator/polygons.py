@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import List, Tuple
+from typing import List, NamedTuple, Tuple
 
 import numpy as np
 
@@ -33,6 +33,15 @@ _SQUARE = np.clip(_ROUND * 2.2, -1.05, 1.05)
 
 # Corners with SUBPIXEL_BITS, a colour, and a class on the ground or the position of a body in its list.
 Polygon = Tuple[np.ndarray, List[float], int]
+
+
+class Shapes(NamedTuple):
+    """Every face of every body, in the world."""
+
+    corners: np.ndarray
+    starts: np.ndarray  # the position of each face's first corner
+    owners: np.ndarray  # and of its body
+    shown: np.ndarray  # the positions of the faces that are painted
 
 
 def fixed_point(pixels: np.ndarray) -> np.ndarray:
@@ -72,7 +81,9 @@ def shadow_outlines(world: World, camera: Camera, light: Light, bodies: list[Bod
     return _on_ground(camera, x_m, z_m)
 
 
-def body_polygons(world: World, camera: Camera, light: Light, bodies: list[Body]) -> list[Polygon]:
+def body_polygons(
+    world: World, camera: Camera, light: Light, bodies: list[Body]
+) -> tuple[list[Polygon], Shapes]:
     """The convex faces that the camera can see, in the order to paint them."""
     meshes = [body.occupant.mesh for body in bodies]
     counts = np.concatenate([mesh.corner_counts for mesh in meshes])
@@ -96,11 +107,12 @@ def body_polygons(world: World, camera: Camera, light: Light, bodies: list[Body]
     in_picture = (right > 0) & (left < camera.width)
     shown = np.flatnonzero(in_picture & (facing | is_cutout) & ((right - left) * (bottom - top) > 1))
 
+    shapes = Shapes(corners, starts, owners, shown)
     surfaces, owners = surfaces[shown], owners[shown]
     colours = np.where(surfaces[:, 6:], surfaces[:, :3], light.shade(surfaces[:, :3], normals[shown]))
     colours += (light.haze - colours) * haze_share(np.maximum(z_m - world.travelled_m, 0))[owners, None]
     points, spans = fixed_point(pixels), zip(starts[shown].tolist(), (starts + counts)[shown].tolist())
-    return list(zip([points[start:end] for start, end in spans], colours.tolist(), owners.tolist()))
+    return list(zip([points[start:end] for start, end in spans], colours.tolist(), owners.tolist())), shapes
 
 
 def _posed(body: Body) -> np.ndarray:

@@ -66,14 +66,15 @@ class Body(NamedTuple):
 
 
 class World:
-    def __init__(self, seed: int, time_s: float) -> None:
-        self.seed, self.time_s = seed, time_s
+    def __init__(self, seed: int, time_s: float, car_m: float | None = None) -> None:
+        """With `car_m` the road is straight, and the vehicle ahead is a car whose rear stays that far off."""
+        self.seed, self.time_s, self._car_m = seed, time_s, car_m
         self.travelled_m = SPEED_M_S * time_s
         dice = Random(f"road {seed}")
         # Two waves, each as (amplitude in metres, radians a metre, phase).
         self._bends = [
             (dice.uniform(0.5, 1) * amplitude_m, math.tau / wavelength_m, dice.uniform(0, math.tau))
-            for amplitude_m, wavelength_m in ((26, 590), (7, 240))
+            for amplitude_m, wavelength_m in (((0, 1),) if car_m else ((26, 590), (7, 240)))
         ]
 
     def middle_m(self, z_m: Any) -> Any:
@@ -83,10 +84,13 @@ class World:
     def heading_rad(self, z_m: Any) -> Any:
         return np.arctan(self.middle_m(z_m + 0.5) - self.middle_m(z_m - 0.5))
 
-    def camera(self, size: tuple[int, int]) -> Camera:
+    def camera(self, size: tuple[int, int], right_m: float = 0.0) -> Camera:
+        """`right_m` moves it sideways, as a stereo rig's second camera."""
         z_m, sway = self.travelled_m, self.time_s + self.seed
-        position = (self.middle_m(z_m) + 0.3 * math.sin(0.31 * sway), 1.45 + 0.01 * math.sin(5.1 * sway), z_m)
-        return Camera(size, position, self.heading_rad(z_m + 6), 0.02 + 0.003 * math.sin(1.7 * sway))
+        yaw_rad = self.heading_rad(z_m + 6)
+        x_m = self.middle_m(z_m) + 0.3 * math.sin(0.31 * sway) + right_m * math.cos(yaw_rad)
+        position = (x_m, 1.45 + 0.01 * math.sin(5.1 * sway), z_m - right_m * math.sin(yaw_rad))
+        return Camera(size, position, yaw_rad, 0.02 + 0.003 * math.sin(1.7 * sway))
 
     def bodies(self) -> list[Body]:
         """What is in range, in the order to paint it."""
@@ -98,6 +102,9 @@ class World:
 
     def _bodies_in(self, number: int) -> list[Body]:
         file, found = _FILES[number], []
+        if file is _LEADER and self._car_m:
+            car = _placed_car(self.seed)
+            return [Body(car, number, self.travelled_m + self._car_m + car.mesh.half_length_m, 0)]
         origin_m = file.speed_m_s * self.time_s + (_LEADER_GAP_M if file is _LEADER else 0)
         nearest_m, furthest_m = self.travelled_m - _LONGEST_HALF_M, self.travelled_m + VIEW_M
         first = math.ceil((nearest_m - file.slack_m - origin_m) / file.spacing_m)
@@ -120,6 +127,11 @@ def _occupant(seed: int, number: int, place: int) -> Occupant | None:
     if dice.random() > file.filled:
         return None
     return Occupant(*_shape(file, dice), dice.uniform(*file.offsets_m), dice.uniform(0, math.tau))
+
+
+@lru_cache(maxsize=1)
+def _placed_car(seed: int) -> Occupant:
+    return Occupant(road_users.car(Random(f"car {seed}"), oncoming=False), labels.VEHICLE, labels.CAR, 0, 0)
 
 
 def _shape(file: File, dice: Random) -> tuple[Mesh, int, int | None]:

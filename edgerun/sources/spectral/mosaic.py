@@ -13,7 +13,7 @@ from edgerun.errors import Fault, UserError, redact
 from edgerun.frame import DEEP_FORMATS, Frame
 from edgerun.kernels.unpacking import unpacked
 from edgerun.mosaic import MosaicSensor, bits_of, counts_of
-from edgerun.sources import make_picture_source
+from edgerun.sources import make_plain_source
 from edgerun.sources.base import BadFrame, Source
 from edgerun.sources.spectral.calibration import Calibration, read_calibration
 from edgerun.sources.spectral.counts import IMEC_SIZE, describe, read_counts
@@ -41,7 +41,7 @@ class MosaicSource(Source):
         )
         self._gave_a_frame = False
         is_file = kind in ("images", "video", "events")
-        self._inner = CountFiles(config, size) if is_file else make_picture_source(config, board, kind)
+        self._inner = CountFiles(config, size) if is_file else make_plain_source(config, board, kind)
         self.origin = self._inner.origin
 
     def open(self) -> None:

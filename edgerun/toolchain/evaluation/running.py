@@ -16,8 +16,8 @@ from edgerun.inputs.image import IMAGE_SUFFIXES
 from edgerun.loop import Daemon
 from edgerun.loop.engine import Engine
 from edgerun.package import bind_tensors
-from edgerun.sources import holds_events
 from edgerun.sources.images import decode_image
+from edgerun.sources.kinds import guess_kind
 from edgerun.toolchain.evaluation.answers import Answer, Answers
 from edgerun.toolchain.importing.frames import read_frame
 
@@ -42,7 +42,7 @@ def eval_settings(settings: Iterable[tuple[str, Any]], **own: str) -> list[tuple
 
 @contextlib.contextmanager
 def run_model(model: str, images: Sequence[Path], settings: Iterable[tuple[str, Any]]) -> Iterator[Answers]:
-    if holds_events(images[0]):  # each recording gives its first window
+    if guess_kind(str(images[0])) == "events":  # each recording gives its first window
         from edgerun.toolchain.evaluation.on_events import events_input, run_on_frames
 
         settings = list(settings)

@@ -111,6 +111,9 @@ class Detector:
                     score if score < 1 else 1.0,
                     (left, top, right, bottom),
                     None,
+                    None,
+                    None,
+                    None,
                 )
             )
             for score, class_id, left, top, right, bottom in boxes

@@ -123,7 +123,7 @@ def test_start_up_compiles_nothing_and_hides_nothing_of_the_systems(bundle, root
     statuses(root, tmp_path)
     assert {path: path.stat().st_mtime_ns for path in lib.rglob("*.pyc")} == caches != {}
     packages = {path.parent.name for path in lib.glob("*/__init__.py")}
-    assert packages == {"edgerun", "psutil", "smbus2", "tomli", "tqdm"}
+    assert packages == {"edgerun", "paho", "prometheus_client", "psutil", "smbus2", "tomli", "tqdm"}
 
 
 def test_upgrade_roll_back_and_uninstall_keep_what_is_the_users(bundle, newer, root, tmp_path):

@@ -36,7 +36,7 @@ def build_bundle(target: Target, out: Path) -> Path:
         shutil.copytree(PAYLOAD, folder, ignore=shutil.ignore_patterns("__pycache__"))
         version = wheels.build_edgerun(target, folder / "wheels").name.split("-")[1]
         wheels.add_dependencies(target, folder / "wheels")
-        wheels.add_spare_numpy(target, folder / "spare")
+        wheels.add_spares(target, folder / "spare")
         _add_systemd_files(target, folder / "systemd/etc")
         _add_examples(target, folder)
         _describe(target, version, folder)

@@ -14,7 +14,14 @@ from tools.bundle.targets import Target
 
 ROOT = Path(__file__).resolve().parents[2]
 # Each of these serves every Python from 3.7 on, so the board's choice of Python does not matter.
-PURE_PYTHON = ("smbus2==0.6.1", "tomli==2.0.1", "tqdm==4.67.1")
+PURE_PYTHON = (
+    "paho-mqtt==2.1.0",
+    "prometheus-client==0.17.1",
+    "smbus2==0.6.1",
+    "tomli==2.0.1",
+    "tqdm==4.67.1",
+)
+FOR_PYTHON_37 = ("typing-extensions==4.7.1",)  # paho needs it there; elsewhere it would hide a newer one
 PSUTIL_VERSION = "7.2.2"
 
 
@@ -32,7 +39,9 @@ def add_dependencies(target: Target, folder: Path) -> None:
         _download((*PURE_PYTHON, f"psutil=={PSUTIL_VERSION}"), "3.7", target, folder)
 
 
-def add_spare_numpy(target: Target, folder: Path) -> None:
+def add_spares(target: Target, folder: Path) -> None:
+    """What only some Pythons need."""
+    _download(FOR_PYTHON_37, "3.7", target, folder)
     if target.spare_numpy:
         python, version = target.spare_numpy
         _download((f"numpy=={version}",), python, target, folder)

@@ -77,7 +77,7 @@ class Model:
             from edgerun.sources.base import REPLAY
 
             self._engine = launch.checked_engine(pipeline)
-            self._reporter = Reporter(pipeline, launch.settings, REPLAY, self._engine.identity, self._clock)
+            self._reporter = Reporter(pipeline, self._engine, REPLAY, self._clock)
         except BaseException:
             self.close()
             raise

@@ -19,6 +19,7 @@ FORMAT = 1
 FILE_KINDS = ("onnx", "xmodel", "rknn", "engine", "sample", "float", "scales")
 
 VEHICLES = ("sedan", "pickup", "off-road")  # each goes wherever the one before it does
+DISPARITY_STEP = 16  # a matcher searches a multiple of this many pixels
 
 _DIGEST_BLOCKS, _DIGEST_BLOCK_BYTES = 16, 4096
 
@@ -65,6 +66,14 @@ class Quantisation:
 
 
 @dataclass(frozen=True)
+class Matcher:
+    """The settings of OpenCV's stereo matcher, which stands in for the model of a package with no files."""
+
+    disparities: int = setting(128, within=(DISPARITY_STEP, 512))
+    block_px: int = setting(5, choices=(3, 5, 7, 9, 11))
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: int
     name: str
@@ -79,6 +88,11 @@ class Manifest:
     sample_tolerance: Optional[float] = setting(None, within=(0.001, 10))  # the precision's, unless given
     quantised: Optional[Quantisation] = None
     imported: Dict[str, ImportedFile] = field(default_factory=dict)  # by kind
+    matcher: Optional[Matcher] = None
+
+    @property
+    def is_matcher(self) -> bool:
+        return self.matcher is not None and not self.files  # --set reaches a detector beside it too
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,10 @@ class Package:
 
     def file(self, kind: str) -> Path:
         """The package's file of this kind, or an error that says how to add one."""
+        if self.manifest.is_matcher:
+            raise UserError(
+                f"{self.manifest.name} has no weights, and runs as it is. Give a network instead."
+            )
         if kind not in self.manifest.files:
             preset = " --preset PRESET" if kind == "onnx" else ""
             raise UserError(
@@ -171,6 +189,10 @@ def _find_problem(manifest: Manifest) -> str | None:
     for decoder in manifest.decoder:
         if decoder.scores == "class-ids" and decoder.kind != "segmentation":
             return f"a {decoder.kind} decoder's scores are 'logits' or 'probabilities', not 'class-ids'."
+    if manifest.matcher and manifest.matcher.disparities % DISPARITY_STEP:
+        return f"matcher.disparities must be a multiple of {DISPARITY_STEP}, such as 128."
+    if manifest.matcher and manifest.files and manifest.input.kind == "stereo":
+        return "the matcher keys apply only to the model sgbm; remove them."
     for key in ("upsample", "vehicle", "drivable"):
         kinds = {decoder.kind for decoder in manifest.decoder if getattr(decoder, key)}
         if kinds and "segmentation" not in kinds:  # --set reaches a model's detectors too
@@ -211,6 +233,8 @@ def bind_tensors(
 ) -> list[TensorSpec]:
     """Check a runner's tensors against the package. Gives its outputs, in order, renamed to match it."""
     _, depth, height, width = shape = package.manifest.input.nchw_shape
+    if package.manifest.is_matcher:  # whose runner is made to fit
+        return list(outputs)
     if [tuple(tensor.nchw_shape) for tensor in inputs] != [shape]:
         raise UserError(
             f"{package.folder} declares one {width}x{height} input of {depth} channels, but its model takes "

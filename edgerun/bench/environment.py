@@ -28,7 +28,7 @@ def describe_setup(daemon: Daemon) -> dict[str, Any]:
         "board": settings.board.name,
         "board_title": settings.board.title,
         "machine": _machine(),
-        "runner": settings.kind,
+        "runner": "+".join(dict.fromkeys(each.engine.runner for each in daemon.pipelines)),
         "precision": "+".join(sorted({model.precision for model in daemon.worker.models})),
         "threads": settings.threads,
         "versions": _versions(),

@@ -70,6 +70,8 @@ def _describe(name: str) -> dict[str, Any]:
         manifest = load_package(catalogue.BUNDLED / name).manifest
         (width, height), licence = manifest.input.size, manifest.licence
         summary = f"{' and '.join(spec.kind for spec in manifest.decoder)} at {width}x{height}"
+        if manifest.is_matcher:
+            summary = f"OpenCV's stereo matcher, with no weights: disparity at up to {width}x{height}"
         summary += "; knows only the simulator" if manifest.simulator_only else ""
     return {
         "name": name,

@@ -7,6 +7,7 @@ from typing import Optional
 
 from edgerun.board import Board
 from edgerun.errors import UserError
+from edgerun.package import Manifest
 from edgerun.schema import setting
 
 RUNNER_KINDS = ("onnx", "vart", "tensorrt", "rknn", "rknn-lite", "sparse")
@@ -47,3 +48,7 @@ class RunnerSettings:
         if self.emulation is None:
             return self.config.kind or self.board.runner
         return "emulated" if self.emulation.latency_ms is None else "replay"
+
+    def kind_for(self, manifest: Manifest) -> str:
+        """A matcher runs on the CPU, whatever the board."""
+        return "sgbm" if manifest.is_matcher else self.kind

@@ -1,8 +1,8 @@
-"""Turns a model's output arrays into detections and masks."""
+"""Turns a model's output arrays into detections, masks and depth."""
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
 
@@ -17,12 +17,18 @@ from edgerun.package import DecoderSpec, Manifest
 from edgerun.result import Detection, Mask
 from edgerun.tensor import TensorSpec
 
+if TYPE_CHECKING:
+    from edgerun.decoders.disparity import DisparityDecoder
+
 
 class Decoder:
     """All the decoders of one model. What it returns holds no view of the arrays."""
 
-    def __init__(self, detectors: Sequence[Detector], segmenters: Sequence[Segmenter]) -> None:
+    def __init__(
+        self, detectors: Sequence[Detector], segmenters: Sequence[Segmenter], depth: DisparityDecoder | None
+    ) -> None:
         self.detectors, self.segmenters = detectors, segmenters
+        self.depth = depth  # called as this is, for a model that gives depth
 
     def __call__(
         self, arrays: Sequence[np.ndarray], placement: Placement
@@ -51,13 +57,17 @@ def build_decoder(
     mask_size: str = "frame",
 ) -> Decoder:
     """The decoder for arrays that match `outputs`. Masks have the size of the "frame" or of the "model"."""
-    detectors, segmenters = [], []
+    detectors, segmenters, depth = [], [], None
     for spec in manifest.decoder:
         chosen = _choose(spec, manifest, outputs)
         labels, size = spec.labels or manifest.labels, manifest.input.size
         try:
             if spec.kind == "segmentation":
                 segmenters += [Segmenter(spec, output, labels, size, mask_size) for output in chosen]
+            elif spec.kind == "disparity":
+                from edgerun.decoders.disparity import DisparityDecoder
+
+                depth = DisparityDecoder(chosen, manifest.input)
             else:
                 kind = _cell_detector() if spec.kind == "yolov1" else Detector
                 detectors.append(kind(spec, chosen, labels, size, Limits(score, iou, max_detections)))
@@ -72,7 +82,7 @@ def build_decoder(
             f"{manifest.name} would give two masks named '{DRIVABLE}'. Set decoder.vehicle or "
             "decoder.drivable for one output only, such as with --set decoder.0.drivable=..."
         )
-    return Decoder(detectors, segmenters)
+    return Decoder(detectors, segmenters, depth)
 
 
 def _cell_detector() -> type[Detector]:

@@ -133,4 +133,6 @@ class Daemon:
         board = self.settings.board.name + (", emulated" if self.settings.emulation else "")
         for pipeline in self.pipelines:
             route = f"{redact(pipeline.config.source.uri)} -> {pipeline.engine.identity}"
-            log.info("%s: %s on the %s runner (%s)", pipeline.config.name, route, self.settings.kind, board)
+            log.info(
+                "%s: %s on the %s runner (%s)", pipeline.config.name, route, pipeline.engine.runner, board
+            )

@@ -13,7 +13,8 @@ from edgerun.errors import Fault, UserError
 from edgerun.frame import Frame, Placement, Sensor
 from edgerun.package import Package, bind_tensors
 from edgerun.preprocess import make_preprocessor
-from edgerun.result import Detection, FrameInfo, Mask
+from edgerun.preprocess.base import Preprocessor
+from edgerun.result import Depth, Detection, FrameInfo, Mask
 from edgerun.runners.worker.protocol import Ran
 from edgerun.runners.worker.supervisor import Worker
 from edgerun.sample import load_sample
@@ -41,6 +42,7 @@ class Job:
     stage_starts_ns: dict[str, int] = field(default_factory=dict)
     detections: list[Detection] | None = None
     masks: list[Mask] = field(default_factory=list)
+    depth: Depth | None = None
 
     def note_stage(self, stage: str, started_ns: int, ended_ns: int) -> None:
         self.stage_starts_ns.setdefault(stage, started_ns)
@@ -65,10 +67,25 @@ class _Model:
         inputs, outputs, self.precision = worker.models[number]
         self.outputs = bind_tensors(package, inputs, outputs)
         self.input = inputs[0]
-        self.preprocess = make_preprocessor(package.manifest.input, self.input)
+        self.is_matcher = package.manifest.is_matcher
+        make = _matcher_preprocessor() if self.is_matcher else make_preprocessor
+        self.preprocess = make(package.manifest.input, self.input)
         self.decode = build_decoder(
             package.manifest, self.outputs, config.score, config.iou, config.max_detections, config.mask_size
         )
+
+    def prepare(self, frame: Frame, slot: int) -> Placement:
+        inputs = self.slots[slot].inputs
+        placement = self.preprocess(frame, inputs[0])
+        if self.is_matcher:
+            inputs[1][:] = placement.width, placement.height
+        return placement
+
+
+def _matcher_preprocessor() -> type[Preprocessor]:
+    from edgerun.preprocess.matcher import MatcherPreprocessor
+
+    return MatcherPreprocessor
 
 
 class Engine:
@@ -81,6 +98,11 @@ class Engine:
         self.packages = [model.package for model in self._models]
         self.input_specs = [model.input for model in self._models]
         self.identity = "+".join(package.identity for package in self.packages)
+        kinds = (worker.settings.kind_for(package.manifest) for package in self.packages)
+        self.runner = "+".join(dict.fromkeys(kinds))
+        ranging = [model.package.manifest.name for model in self._models if model.decode.depth]
+        if len(ranging) > 1:
+            raise UserError(f"{' and '.join(ranging)} both give depth. Give a pipeline one of them.")
 
     def accept(self, sensor: Sensor) -> None:
         """Raise UserError unless every model can take this sensor's frames."""
@@ -99,12 +121,16 @@ class Engine:
         ]
         self._run_first()
         for model, sample, placement in zip(self._models, samples, placements):
+            if model.is_matcher:  # it has no weights to check
+                continue
             if not sample or not placement:
                 log.info("%s has no stored sample, so only its tensors were checked", model.package.identity)
                 continue
             sample.check(model.outputs, model.slots[0].outputs, model.precision)
             try:
                 model.decode(model.slots[0].outputs, placement)
+                if model.decode.depth:
+                    model.decode.depth(model.slots[0].outputs, placement)
             except Fault as fault:
                 raise UserError(
                     f"The self-check of {model.package.folder} failed at decoding: {fault}"
@@ -135,7 +161,7 @@ class Engine:
     def prepare(self, frame: Frame, slot: int) -> Job:
         started_ns = self._clock.now_ns()
         job = Job(FrameInfo(frame.index, frame.name, *frame.pixels.upright_size), frame.capture_ns, slot=slot)
-        job.placements = [model.preprocess(frame, model.slots[slot].inputs[0]) for model in self._models]
+        job.placements = [model.prepare(frame, slot) for model in self._models]
         job.note_stage("preprocess", started_ns, self._clock.now_ns())
         return job
 
@@ -162,6 +188,12 @@ class Engine:
                 if detections is not None:
                     job.detections = (job.detections or []) + detections
                 job.masks += masks
+                if model.decode.depth:
+                    job.depth = model.decode.depth(model.slots[job.slot].outputs, placement)
+            if job.depth and job.detections:
+                from edgerun.stages.distance import with_distances
+
+                job.detections = with_distances(job.detections, job.depth)
         except Fault as fault:
             job.problem = str(fault)
         job.note_stage("decode", started_ns, self._clock.now_ns())

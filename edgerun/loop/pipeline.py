@@ -23,7 +23,7 @@ class Pipeline(ABC):
     ) -> None:
         self.config, self.feed, self.engine, self._clock = config, feed, engine, clock
         self._keeps_pictures = keeps_pictures
-        self._reporter = Reporter(config, engine.worker.settings, feed.origin, engine.identity, clock)
+        self._reporter = Reporter(config, engine, feed.origin, clock)
 
     @abstractmethod
     def step(self) -> Result | None:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from edgerun.clock import NS_PER_MS, NS_PER_S, Clock
 from edgerun.config.daemon import PipelineConfig
-from edgerun.config.runner import RunnerSettings
 from edgerun.errors import redact
-from edgerun.loop.engine import Job
+from edgerun.loop.engine import Engine, Job
 from edgerun.result import FAULT, OK, STALE, Result
 
 MIN_DEFAULT_AGE_NS = 250 * NS_PER_MS
@@ -14,11 +13,9 @@ DEFAULT_AGE_PERIODS = 3
 
 
 class Reporter:
-    def __init__(
-        self, config: PipelineConfig, settings: RunnerSettings, origin: str, model: str, clock: Clock
-    ) -> None:
+    def __init__(self, config: PipelineConfig, engine: Engine, origin: str, clock: Clock) -> None:
         self._config, self._clock = config, clock
-        self._context = (settings.kind, settings.emulation is not None, origin, model)
+        self._context = (engine.runner, engine.worker.settings.emulation is not None, origin, engine.identity)
         self.count = 0
         self.rate_hz: float | None = None
         self._last_accounted_index = -1
@@ -57,5 +54,5 @@ class Reporter:
                 f"past max_age_ms = {self.max_age_ns / NS_PER_MS:g}"
             )
         else:
-            result.detections, result.masks = job.detections, job.masks
+            result.detections, result.masks, result.depth = job.detections, job.masks, job.depth
         return result

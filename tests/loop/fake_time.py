@@ -18,6 +18,7 @@ class World:
     """Plays clock, feed and engine. `arrivals_ns` count from the start; `infer_ns` takes a run's number."""
 
     origin, identity, problem, real_time = "live", "scripted@000000", None, True
+    runner = "onnx"
     is_only_lost = False
 
     def __init__(self, arrivals_ns, infer_ns, source_hz=30.0, delivery_ns=0, cold_ns=0, **settings):

@@ -24,6 +24,7 @@ import halide as hl
 from tools.kernels.bicubic import define_bicubic
 from tools.kernels.boxes import BOX_KERNELS
 from tools.kernels.definition import ELEMENTS, LEVEL_FEATURES, Definition, symbol
+from tools.kernels.disparity import DISPARITY_KERNELS
 from tools.kernels.events import EVENT_KERNELS
 from tools.kernels.mask import define_agreement, define_mask, define_winners
 from tools.kernels.mosaic import MOSAIC_KERNELS
@@ -43,6 +44,7 @@ KERNELS: dict[str, Callable[[hl.Target], Definition]] = {
     **EVENT_KERNELS,
     **SPARSE_KERNELS,
     **MOSAIC_KERNELS,
+    **DISPARITY_KERNELS,
     "bicubic": define_bicubic,
     **{f"mask_{dtype}": partial(define_mask, dtype=dtype) for dtype in ELEMENTS},
     **{

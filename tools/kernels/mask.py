@@ -23,10 +23,10 @@ x, y, c, lane, run, row, group, task = hl.vars("x y c lane run row group task")
 
 def define_winners(target: hl.Target, dtype: str) -> Definition:
     """The class of each cell, or NO_CLASS if any of its logits is not finite."""
-    logits, zero = _logits(dtype), hl.Param(F32, "zero")
+    logits, zero = logits_input(dtype), hl.Param(F32, "zero")
     kind = F32 if logits.type().is_float() else logits.type()
     lanes = min(CELLS_A_VECTOR, 2 * target.natural_vector_size(kind))
-    planar, planes = logits.dim(0).stride() == 1, _deinterleaved(logits, lanes, widest_stride(target))
+    planar, planes = logits.dim(0).stride() == 1, deinterleaved(logits, lanes, widest_stride(target))
     best = _argmax(
         logits, zero, [x, y], lambda c: hl.cast(kind, hl.select(planar, logits[x, y, c], planes[x, y, c]))
     )
@@ -66,7 +66,7 @@ def define_agreement(target: hl.Target) -> Definition:
 
 def define_mask(target: hl.Target, dtype: str) -> Definition:
     """Every run is filled with its agreed class, and those with none are then interpolated."""
-    logits, zero, agreed = _logits(dtype), hl.Param(F32, "zero"), array(U8, 2, "agreed")
+    logits, zero, agreed = logits_input(dtype), hl.Param(F32, "zero"), array(U8, 2, "agreed")
     runs = array(I32, 2, "runs")  # each run's first column, and its first cell
     across = array(F32, 3, "across")  # for each column of a run, the weight of each of its cells
     bands = array(I32, 2, "bands")  # each band's first row, and its count of rows
@@ -115,7 +115,7 @@ def define_mask(target: hl.Target, dtype: str) -> Definition:
     return Definition(mask, [logits, zero, agreed, runs, across, bands, down, most_rows])
 
 
-def _logits(dtype: str) -> hl.ImageParam:
+def logits_input(dtype: str) -> hl.ImageParam:
     logits = array(ELEMENTS[dtype], 3, "logits")
     logits.dim(0).set_stride(hl.Expr())
     return logits
@@ -138,7 +138,7 @@ def _argmax(logits: hl.ImageParam, zero: hl.Param, place: list[hl.Var], score_of
     return best.vectorize(place[0])
 
 
-def _deinterleaved(logits: hl.ImageParam, lanes: int, most: int) -> hl.Func:
+def deinterleaved(logits: hl.ImageParam, lanes: int, most: int) -> hl.Func:
     """Classes are copied a group at a time, which gives them a fixed stride that shuffles can undo."""
     planes, groups, pairs = hl.Func("planes"), hl.Func("groups"), hl.Func("pairs")
     classes = logits.dim(2).extent()

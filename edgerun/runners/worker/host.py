@@ -75,8 +75,8 @@ def main() -> None:
     log.setLevel(logging.INFO)
     runners: list[Runner] = []
     try:
-        module = runner_module(orders.settings.kind)
         for package in orders.packages:
+            module = runner_module(orders.settings.kind_for(package.manifest))
             runners.append(module.open_runner(package, orders.settings))
             require_unchanged(package)
         models = [ModelTensors(tuple(each.inputs), tuple(each.outputs), each.precision) for each in runners]

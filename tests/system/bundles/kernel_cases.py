@@ -21,6 +21,7 @@ from edgerun.preprocess.events import EventPreprocessor
 from edgerun.preprocess.image import ImagePreprocessor
 from edgerun.runners.sparse.network import SparseNetwork
 from edgerun.tensor import TensorSpec
+from tests.decoders.disparity_oracle import network_outputs, stereo_manifest
 from tests.decoders.oracle import FORMS, Scene, manifest, stored
 from tests.events import oracles
 from tests.hyperspectral.tensors import levels_of
@@ -107,8 +108,18 @@ def spectra():
         yield f"picture spectra {storage}", levels_of(frame, MosaicInput((44, 8), (0.1,) * 25), *storage)[0]
 
 
+def disparities():
+    real, placement = network_outputs(0, INPUT_SIZE, 16), Placement(200, 120, 0, 0, *INPUT_SIZE)
+    for storage in STORAGES:
+        tensors, arrays = zip(*(stored(array, f"out{index}", *storage) for index, array in enumerate(real)))
+        depth = build_decoder(stereo_manifest(INPUT_SIZE), tensors).depth(arrays, placement)
+        yield f"disparity {storage}", depth.disparity_px
+        yield f"disparity grid {storage}", np.nan_to_num(depth.nearest_px)
+        yield f"picture confidence {storage}", depth.confidence
+
+
 def outputs():
-    return dict(itertools.chain(pictures(), masks(), boxes(), events(), spectra()))
+    return dict(itertools.chain(pictures(), masks(), boxes(), events(), spectra(), disparities()))
 
 
 def compare_with(path):
@@ -123,6 +134,8 @@ def compare_with(path):
             assert difference.max() <= 1, name
         elif name.startswith(("mask", "events")):
             assert not difference.any(), name
+        elif name.startswith("disparity"):  # a last bit can decide what is an edge, or trusted
+            assert (difference > 1e-3).mean() < 0.005, name
         elif name.startswith("sparse"):
             assert difference.max() < 1e-4, name
         else:

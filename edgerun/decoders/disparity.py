@@ -1,0 +1,93 @@
+"""Decodes a stereo model's outputs to disparity, confidence and depth."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Sequence
+
+import numpy as np
+
+from edgerun.decoders.heads import Output
+from edgerun.errors import Fault, UserError
+from edgerun.frame import Placement
+from edgerun.inputs import ModelInput
+from edgerun.kernels.disparity import Nearest, Regression, Spread
+from edgerun.kernels.disparity_layout import BLEND_CHANNELS
+from edgerun.kernels.library import ELEMENT_TYPES
+from edgerun.result import Depth
+from edgerun.stereo import rig_of
+
+CELL_PX = 4  # of the input: the side of a cell of scores, and the step from one channel to the next
+EDGE_PX = 1.0  # of the input: neighbours whose disparities differ by more lie on different surfaces
+_MAX_STRIDE_PX = 16
+_FORMS = (
+    f"it takes one map of disparities, or scores and a blend of {BLEND_CHANNELS} channels, both at "
+    f"1/{CELL_PX} of a view's size. Check input.size, or name the right outputs in decoder.outputs."
+)
+
+
+class _Scores:
+    """PCNet's two outputs."""
+
+    step_px = CELL_PX
+
+    def __init__(self, outputs: Sequence[Output], size: tuple[int, int]) -> None:
+        tensors = [output.tensor for output in outputs]
+        grid = tuple(length / CELL_PX for length in size[::-1])
+        if any(each.nchw_shape[2:] != grid or each.dtype not in ELEMENT_TYPES for each in tensors):
+            raise UserError(_FORMS)
+        scores, blend = sorted(outputs, key=lambda output: output.tensor.nchw_shape[1] == BLEND_CHANNELS)
+        if scores.tensor.nchw_shape[1] < 2 or blend.tensor.nchw_shape[1] != BLEND_CHANNELS:
+            raise UserError(_FORMS)
+        self._positions = scores.position, blend.position
+        self._regress = Regression(scores.tensor, blend.tensor)
+
+    def __call__(self, arrays: Sequence[np.ndarray], placement: Placement) -> tuple[np.ndarray, np.ndarray]:
+        return self._regress(*(arrays[position] for position in self._positions))
+
+
+class _Map:
+    """One map of disparities. The model is as sure of each as of any other, or gives none."""
+
+    step_px = 1
+
+    def __init__(self, outputs: Sequence[Output], size: tuple[int, int]) -> None:
+        self._position, tensor = outputs[0]
+        if len(tensor.shape) in (2, 3):
+            tensor = replace(tensor, shape=(1, 1, *tensor.shape)[-4:], layout="nchw")
+        if len(outputs) > 1 or len(tensor.shape) != 4 or tensor.nchw_shape[1] != 1:
+            raise UserError(_FORMS)
+        down, across = (length / cells for length, cells in zip(size[::-1], tensor.nchw_shape[2:]))
+        if not (1 <= across <= _MAX_STRIDE_PX and 0.8 < down / across < 1.25):
+            raise UserError(_FORMS)
+        self._tensor, self._size, self._certain = tensor, size, np.ones((0, 0), np.float32)
+
+    def __call__(self, arrays: Sequence[np.ndarray], placement: Placement) -> tuple[np.ndarray, np.ndarray]:
+        stored = self._tensor.as_nchw(arrays[self._position].reshape(self._tensor.shape))[0, 0]
+        if placement[4:] != self._size:  # a matcher takes smaller frames as they are, and packs its rows
+            stored = np.ndarray((placement.height, placement.width), stored.dtype, stored)
+        disparity = self._tensor.dequantise(stored)
+        with np.errstate(invalid="ignore"):
+            if np.isnan(disparity.max()):
+                raise Fault(f"The output {self._tensor} holds values that are not numbers.")
+        if self._certain.shape != disparity.shape:
+            self._certain = np.ones_like(disparity)
+        return disparity, self._certain
+
+
+class DisparityDecoder:
+    def __init__(self, outputs: Sequence[Output], input: ModelInput) -> None:
+        if input.kind != "stereo":
+            raise UserError('it needs a model that takes pairs. Set input.kind = "stereo".')
+        self._maps = (_Scores if len(outputs) == 2 else _Map)(outputs, input.size)
+        self._spread, self._nearest = (functools.lru_cache(maxsize=2)(each) for each in (Spread, Nearest))
+
+    def __call__(self, arrays: Sequence[np.ndarray], placement: Placement) -> Depth:
+        disparity, confidence = self._maps(arrays, placement)
+        rig, size, step_px = rig_of(placement), placement[:2], self._maps.step_px
+        if rig:
+            disparity, confidence = rig.to_frame(disparity, -1), rig.to_frame(confidence, 0)
+        gain = step_px * placement.frame_width / placement.width
+        maps = self._spread(disparity.shape, size, EDGE_PX / step_px, gain)(disparity, confidence)
+        return Depth(*maps, *self._nearest(size)(*maps), rig)

@@ -1,0 +1,1 @@
+"""What refines a Result after decoding."""

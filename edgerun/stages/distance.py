@@ -1,0 +1,81 @@
+"""Each detection's distance, from the disparities in its box.
+
+A box also holds what lies behind its object, and what stands in front. Those go on past the box, and the
+object ends with it. So the object is the surface that fills most of the box's middle and least of a ring
+around it.
+"""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+
+from edgerun.result import MIN_CONFIDENCE, Depth, Detection
+
+MIN_SHARE = 0.12  # of the box, that a surface must fill
+_SAMPLES_A_SIDE = 16
+_RING_GAP = 0.15  # of the box's size: matchers smear an object a little past its edge
+# A surface is this many bins of log(disparity + softening): 4% either way, but never under a quarter pixel.
+_SURFACE_BINS, _BIN_WIDTH, _SOFTENING_PX = 5, 0.016, 6.0
+_MOST_PX = 1 << 14
+
+
+def _pattern() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where to sample, in shares of a box: first inside it, with weights that sum to 1, then the ring."""
+    steps = (np.arange(_SAMPLES_A_SIDE) + 0.5) / _SAMPLES_A_SIDE
+    before, after = (np.full_like(steps, edge) for edge in (-_RING_GAP, 1 + _RING_GAP))
+    across = np.concatenate([np.tile(steps, len(steps)), steps, steps, before, after])
+    down = np.concatenate([steps.repeat(len(steps)), before, after, steps, steps])
+    hump = 0.5 + np.sin(np.pi * steps)
+    weights = np.outer(hump, hump).reshape(-1)
+    return across, down, weights / weights.sum()
+
+
+_ACROSS, _DOWN, _WEIGHTS = _pattern()
+
+
+def with_distances(detections: Sequence[Detection], depth: Depth) -> list[Detection]:
+    if not detections or depth.rig is None:
+        return list(detections)
+    samples_px = _sample(np.array([found.xyxy for found in detections]), depth)
+    distances_m = depth.to_metres(_object_disparities(samples_px, depth.rig.doffs_px)).tolist()
+    return [
+        found._replace(distance_m=distance_m if distance_m > 0 else None)  # NaN is not above 0
+        for found, distance_m in zip(detections, distances_m)
+    ]
+
+
+def _sample(boxes: np.ndarray, depth: Depth) -> np.ndarray:
+    """A row for each box, with infinity for what is not trusted or lies outside the frame."""
+    height, width = depth.confidence.shape
+    left, top, right, bottom = boxes.T[:, :, None]
+    x, y = left + (right - left) * _ACROSS, top + (bottom - top) * _DOWN
+    places = y.astype(np.intp) * width + x.astype(np.intp)
+    trusted = depth.confidence.take(places, mode="clip") >= MIN_CONFIDENCE
+    trusted &= (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    return np.where(trusted, depth.disparity_px.take(places, mode="clip"), np.float32("inf"))
+
+
+def _object_disparities(samples_px: np.ndarray, doffs_px: float) -> np.ndarray:
+    """The median disparity of each box's own surface, or NaN if it has none."""
+    known, inner = np.isfinite(samples_px), len(_WEIGHTS)
+    shifted_px = np.where(known, samples_px + np.float32(doffs_px), 0).clip(0, _MOST_PX)
+    bins = (np.log1p(shifted_px / _SOFTENING_PX) / _BIN_WIDTH).astype(np.intp)
+    count, ring = int(bins.max()) + 1, known[:, inner:]
+    inside = _surface_shares(bins[:, :inner], known[:, :inner] * _WEIGHTS, count)
+    around = _surface_shares(bins[:, inner:], ring / np.maximum(ring.sum(1, keepdims=True), 1), count)
+    # A surface that is commoner around the box than in it shows through an object that was not matched.
+    merits = np.where(inside >= np.maximum(0.9 * around, MIN_SHARE), inside * (1.2 - around) ** 2, 0)
+    chosen = known[:, :inner] & (np.abs(bins[:, :inner] - merits.argmax(1)[:, None]) <= _SURFACE_BINS // 2)
+    ordered_px = np.sort(np.where(chosen, samples_px[:, :inner], np.float32("inf")))
+    medians_px = ordered_px[np.arange(len(chosen)), chosen.sum(1) // 2]
+    return np.where(merits.any(1), medians_px, np.float32("nan"))
+
+
+def _surface_shares(bins: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """For each box, the weight on the surface that centres on each of `count` bins."""
+    boxes, length = len(bins), count + _SURFACE_BINS
+    places = bins + (np.arange(boxes)[:, None] * length + _SURFACE_BINS // 2 + 1)
+    totals = np.bincount(places.ravel(), weights.ravel(), boxes * length).reshape(boxes, length).cumsum(1)
+    return totals[:, _SURFACE_BINS:] - totals[:, :count]

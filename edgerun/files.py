@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Iterator
 
 log = logging.getLogger(__name__)
 
 
-def set_aside(path: Path) -> None:
-    """Rename an earlier run's `x.jsonl` to the first free `x.1.jsonl`, `x.2.jsonl`, ..."""
-    if (
-        path.is_file()
-        and path.stat().st_size
-        and not str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
-    ):
-        numbered = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-        kept = next(candidate for candidate in numbered if not candidate.exists())
-        path.rename(kept)
-        log.info("kept the earlier %s as %s", path, kept.name)
+def is_stream(path: Path) -> bool:
+    """A pipe, a device, or a name for a file that is already open."""
+    return (path.exists() and not path.is_file()) or str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
+def numbered_beside(path: Path) -> dict[int, Path]:
+    """For `x.jsonl`: `x.1.jsonl`, `x.2.jsonl` and so on, by their numbers."""
+    pattern = re.compile(rf"{re.escape(path.stem)}\.([0-9]+){re.escape(path.suffix)}")
+    matches = ((pattern.fullmatch(each.name), each) for each in path.parent.iterdir())
+    return {int(match.group(1)): each for match, each in matches if match}
+
+
+def next_numbered(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.{max(numbered_beside(path), default=0) + 1}{path.suffix}")
+
+
+def set_aside(path: Path) -> Path | None:
+    """Rename an earlier run's `x.jsonl` to the next of `x.1.jsonl`, `x.2.jsonl`, ... and give that name."""
+    if is_stream(path) or not (path.exists() and path.stat().st_size):
+        return None
+    kept = next_numbered(path)
+    path.rename(kept)
+    log.info("kept the earlier %s as %s", path, kept.name)
+    return kept
 
 
 @contextlib.contextmanager

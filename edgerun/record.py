@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import numpy as np
 
 from edgerun.result import OK, RECORD_FORMAT, Depth, Detection, Mask, Result
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def to_json(result: Result) -> bytes:
+    """The record on one line, with no line end. It is made once, however many sinks ask."""
+    if "json" not in result.encoded:
+        result.encoded["json"] = _encode(to_record(result)).encode()
+    return result.encoded["json"]
 
 
 def to_record(result: Result) -> dict[str, Any]:

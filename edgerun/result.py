@@ -95,6 +95,8 @@ class Result:
     health: dict[str, Any] | None = None  # about once a second
     picture: Frame | None = None  # kept only for sinks that draw
     stage_starts_ns: dict[str, int] = field(default_factory=dict)  # when each of `timing_ms` began
+    # By format, so that sinks share the work. `dataclasses.replace` leaves it behind.
+    encoded: dict[str, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def age_ms(self) -> float | None:

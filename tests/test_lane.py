@@ -9,6 +9,10 @@ from edgerun.sinks.lane import Lane
 from tests.loop.live import eventually
 
 
+class Numbered(int):
+    picture = None
+
+
 class GatedSink(Sink):
     backlog = 3
 
@@ -38,10 +42,10 @@ def open_lane(sink, real_time):
 def test_in_real_time_a_blocked_sink_loses_the_oldest_and_blocks_nobody():
     sink = GatedSink()
     lane = open_lane(sink, real_time=True)
-    lane.put(0)
+    lane.put(Numbered(0))
     eventually(lambda: sink.entered)
     for number in range(1, 10):
-        lane.put(number)
+        lane.put(Numbered(number))
     sink.gate.set()
     lane.close()
     assert (sink.written, lane.dropped) == ([0, 7, 8, 9], 6)
@@ -52,7 +56,7 @@ def test_otherwise_the_loop_waits_and_nothing_is_lost():
     lane = open_lane(sink, real_time=False)
     threading.Timer(0.05, sink.gate.set).start()
     for number in range(500):
-        lane.put(number)
+        lane.put(Numbered(number))
     lane.close()
     assert sink.written == list(range(500))
 
@@ -62,7 +66,7 @@ def test_in_real_time_a_full_disk_is_told_once_and_writing_resumes(caplog):
     sink.gate.set()
     lane = open_lane(sink, real_time=True)
     for number in range(3):
-        lane.put(number)
+        lane.put(Numbered(number))
     with pytest.raises(Fault, match="No space left"):
         lane.close()
     assert sink.written == [2]

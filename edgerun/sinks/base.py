@@ -7,6 +7,10 @@ from abc import ABC, abstractmethod
 from edgerun.result import Result
 
 
+class Stopped(OSError):
+    """A sink can take no more, as on a full disk. The run goes on without it."""
+
+
 class Sink(ABC):
     """The constructor checks its target and changes nothing; `open` follows once start-up has succeeded.
 
@@ -14,7 +18,11 @@ class Sink(ABC):
     """
 
     wants_pictures = False
+    is_urgent = False  # keeps the loop's priority, although it takes pictures
     backlog = 256  # results that may wait for it
+    picture_backlog = 8  # in real time, results beyond so many wait without their pictures
+    rest_after_s: float | None = None  # `rest` is called whenever no result has come for so long
+    dropped = 0  # results that it passed over by itself, which is no failure
 
     @abstractmethod
     def open(self, real_time: bool) -> None: ...
@@ -25,6 +33,9 @@ class Sink(ABC):
     def write_if_instant(self, result: Result) -> bool:
         """Write `result` now, on the loop's thread, if that is quicker than waking the sink's own."""
         return False
+
+    def rest(self) -> None:  # noqa: B027
+        """Put away what is buffered."""
 
     @abstractmethod
     def close(self) -> None: ...

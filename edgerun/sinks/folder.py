@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
+from typing import Sequence
 
 import numpy as np
 
+from edgerun.config.daemon import PipelineConfig
+from edgerun.config.uri import options_of, without_options
 from edgerun.draw.overlay import draw_overlay, resize_mask
 from edgerun.files import written_whole
 from edgerun.opencv import load_opencv
 from edgerun.result import OK, FrameInfo, Result
 from edgerun.sinks.base import Sink
+from edgerun.sinks.rotation import FolderParts, Limits
 
 _OVERLAY = "overlay.jpg"
 _MASK = "mask.png"
@@ -21,18 +25,21 @@ class FolderSink(Sink):
     wants_pictures = True
     backlog = 4
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
+        self._parts = FolderParts(Path(without_options(uri)), options_of(Limits, uri))
+        self._size_bytes = 0
         self._cv2 = load_opencv("Writing overlays and masks")
         self._names_by_stem: dict[str, str] = {}
         self._endings = {_OVERLAY, _MASK}
 
     def open(self, real_time: bool) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder = self._parts.start()
 
     def write(self, result: Result) -> None:
         if result.frame is None:
             return
+        if self._parts.is_due(self._size_bytes):
+            self._folder, self._size_bytes = self._parts.rotate(), 0
         stem = self._stem(result.frame)
         overlay = draw_overlay(result) if result.status == OK else None
         if overlay is None:
@@ -47,7 +54,7 @@ class FolderSink(Sink):
             self._save(stem, f"{output}.{_MASK}" if len(result.masks) > 1 else _MASK, class_ids)
 
     def close(self) -> None:
-        pass
+        self._parts.finish()
 
     def _stem(self, frame: FrameInfo) -> str:
         """`a.jpg` gives `a`; an `a.png` after it keeps its suffix, so that neither is overwritten."""
@@ -62,4 +69,6 @@ class FolderSink(Sink):
         self._endings.add(ending)
         path = self._folder / f"{stem}.{ending}"
         with written_whole(path) as draft:
-            draft.write_bytes(self._cv2.imencode(path.suffix, picture)[1])
+            size_bytes = draft.write_bytes(self._cv2.imencode(path.suffix, picture)[1])
+        self._parts.note_file(path.name, size_bytes)
+        self._size_bytes += size_bytes

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import errno
 import logging
 import os
 import queue
@@ -12,7 +14,7 @@ from typing import Callable
 
 from edgerun.errors import Fault
 from edgerun.result import Result
-from edgerun.sinks.base import Sink
+from edgerun.sinks.base import Sink, Stopped
 from edgerun.system import give_up_real_time
 
 log = logging.getLogger(__name__)
@@ -22,34 +24,63 @@ STUCK_AFTER_S = 2.0
 _POLL_S = 0.1
 
 
+def _without_picture(result: Result) -> Result:
+    """A waiting result must not keep a frame in memory that its sink will never see."""
+    result = copy.copy(result)
+    result.picture = None
+    return result
+
+
 class Lane:
     """A real-time result that finds the backlog full pushes the oldest out. Any other waits for room."""
 
     def __init__(self, name: str, sink: Sink, stop: Callable[[], None], stopping: Callable[[], bool]) -> None:
         self.name, self.sink, self._stop, self._stopping = name, sink, stop, stopping
-        self.dropped = 0
+        self._dropped = self._pictures_dropped = 0
         self._real_time = True
         self._queued = self._written = 0  # equal when the thread is idle
         self._failure: Exception | None = None
-        self._failing = False
+        self._failing = self._stopped = False
         self._results: queue.SimpleQueue[Result | None] = queue.SimpleQueue()
         self._room = threading.Event()
         self._thread = threading.Thread(target=self._run, name="edgerun-sink", daemon=True)
 
+    @property
+    def dropped(self) -> int:
+        return self._dropped + self.sink.dropped
+
     def open(self, real_time: bool) -> None:
         self._real_time = real_time
-        self.sink.open(real_time)
+        try:
+            self.sink.open(real_time)
+        except OSError as error:
+            if not real_time or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._give_up(error)  # a full disk must not keep the vehicle from seeing
+            return
         self._thread.start()
 
     def put(self, result: Result) -> None:
+        if self._stopped:
+            self._dropped += 1
+            return
         if self._queued == self._written and self._attempt(self.sink.write_if_instant, result):
             return
-        while self._results.qsize() >= self.sink.backlog and not self._stopping():
+        backlog = self.sink.backlog
+        if result.picture:
+            if not self.sink.wants_pictures:
+                result = _without_picture(result)
+            elif not self._real_time:
+                backlog = min(backlog, self.sink.picture_backlog)
+            elif self._results.qsize() >= self.sink.picture_backlog:
+                result = _without_picture(result)
+                self._note_dropped_picture()
+        while self._results.qsize() >= backlog and not self._stopping():
             if self._real_time:
                 self._drop_oldest()
             else:
                 self._room.clear()
-                if self._results.qsize() >= self.sink.backlog:
+                if self._results.qsize() >= backlog:
                     self._room.wait(_POLL_S)
         self._queued += 1
         self._results.put(result)
@@ -63,10 +94,16 @@ class Lane:
             if self._written != progress:
                 progress, progress_s = self._written, time.monotonic()
             elif (self._real_time or self._stopping()) and time.monotonic() - progress_s > STUCK_AFTER_S:
-                self.dropped += self._results.qsize()
+                self._dropped += self._results.qsize()
                 break
+        if self._stopped:
+            if self._real_time:
+                return
+            raise Fault(f"{self.name} lacks the run's last results.")
         if self.dropped:
             log.warning("%s did not take %d of the results", self.name, self.dropped)
+        if self._pictures_dropped:
+            log.warning("%s did not take %d of the frames", self.name, self._pictures_dropped)
         if self._failure:
             raise Fault(self._describe(self._failure))
 
@@ -74,20 +111,33 @@ class Lane:
         with contextlib.suppress(queue.Empty):
             self._results.get_nowait()
             self._queued -= 1
-            if not self.dropped:
+            if not self._dropped:
                 log.warning("%s cannot keep up, so it loses its oldest results; the loop goes on", self.name)
-            self.dropped += 1
+            self._dropped += 1
+
+    def _note_dropped_picture(self) -> None:
+        if not self._pictures_dropped:
+            log.warning("%s cannot keep up, so it loses frames and keeps their results", self.name)
+        self._pictures_dropped += 1
+
+    def _give_up(self, error: OSError) -> None:
+        self._stopped = True
+        log.warning("%s It gets no more results; the run goes on.", self._describe(error))
 
     def _describe(self, error: Exception) -> str:
         return f"Cannot write {self.name}: {getattr(error, 'strerror', None) or error}."
 
     def _run(self) -> None:
-        if self._real_time and self.sink.wants_pictures:
+        if self._real_time and self.sink.wants_pictures and not self.sink.is_urgent:
             give_up_real_time()
             with contextlib.suppress(OSError):
                 os.nice(PICTURE_NICENESS)  # on Linux, for this thread alone
         while True:
-            result = self._results.get()
+            try:
+                result = self._results.get(timeout=self.sink.rest_after_s)
+            except queue.Empty:
+                self._attempt(self.sink.rest)
+                continue
             if result is None:
                 break
             if not self._real_time and not self._room.is_set():
@@ -99,12 +149,18 @@ class Lane:
         except OSError as error:
             self._failure = self._failure or error
 
-    def _attempt(self, write: Callable[[Result], bool | None], result: Result) -> bool:
+    def _attempt(self, write: Callable[..., bool | None], *result: Result) -> bool:
         """False if the sink declined. A result that is lost to an error counts as dealt with."""
+        if self._stopped:
+            self._dropped += len(result)
+            return True
         try:
-            if write(result) is False:
+            if write(*result) is False:
                 return False
             self._failing = False
+        except Stopped as error:
+            self._dropped += len(result)
+            self._give_up(error)
         except BrokenPipeError:  # the reader has seen enough, as with `| head`
             self._stop()
         except Exception as error:

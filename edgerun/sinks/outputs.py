@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
 from edgerun.config.daemon import PipelineConfig
-from edgerun.config.uri import scheme_of
+from edgerun.config.uri import scheme_of, without_options
 from edgerun.errors import UserError, redact
 from edgerun.result import Result
 from edgerun.sinks.base import Sink
@@ -18,7 +18,7 @@ STANDARD_OUTPUT = "-"
 
 
 class Kind(NamedTuple):
-    """A file's sink is built from its Path; any other from its URI and the pipelines that write to it."""
+    """A sink is built from its URI and the pipelines that write to it."""
 
     sink: str  # its module and class, imported only when used
     example: str = ""  # for messages; an alias has none
@@ -36,7 +36,7 @@ KINDS = {
 
 
 def kind_of(uri: str) -> Kind:
-    key = scheme_of(uri) or _key_of_path(uri)
+    key = scheme_of(uri) or _key_of_path(without_options(uri))
     if key not in KINDS:
         *examples, last = (kind.example for kind in KINDS.values() if kind.example)
         raise UserError(f"Cannot tell what to write to '{uri}'. Give {', '.join(examples)} or {last}.")
@@ -55,17 +55,16 @@ def _key_of_path(uri: str) -> str:
 def make_sink(uri: str, writers: Sequence[PipelineConfig]) -> Sink:
     module, _, name = kind_of(uri).sink.rpartition(".")
     sink_class = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    if scheme_of(uri):
-        return sink_class(uri, writers)
-    return sink_class(None if uri == STANDARD_OUTPUT else Path(uri))
+    return sink_class(uri, writers)
 
 
 def _is_folder(uri: str) -> bool:
-    return not scheme_of(uri) and (uri.endswith("/") or Path(uri).is_dir())
+    name = without_options(uri)
+    return not scheme_of(uri) and (name.endswith("/") or Path(name).is_dir())
 
 
 def _identity(uri: str) -> str:
-    return uri if uri == STANDARD_OUTPUT or scheme_of(uri) else str(Path(uri).resolve())
+    return uri if uri == STANDARD_OUTPUT or scheme_of(uri) else str(Path(without_options(uri)).resolve())
 
 
 class Outputs:
@@ -85,9 +84,10 @@ class Outputs:
                     raise UserError(f"{uri} is a source too. Write the results somewhere else.")
                 writers = [pipeline for pipeline in pipelines if target in targets[pipeline.name]]
                 if _is_folder(uri) and len(writers) > 1:
-                    uri = target = f"{Path(uri) / name}/"
+                    folder = without_options(uri)
+                    uri = target = f"{Path(folder) / name}/{uri[len(folder) :]}"
                 if target not in lanes:
-                    title = "standard output" if uri == STANDARD_OUTPUT else redact(uri)
+                    title = "standard output" if uri == STANDARD_OUTPUT else redact(without_options(uri))
                     lanes[target] = Lane(title, make_sink(uri, writers), stop, stopping)
                 elif not kind_of(uri).shared:
                     raise UserError(f"Two pipelines write {uri}. Give each its own file.")

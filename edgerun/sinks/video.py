@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
 from edgerun.clock import NS_PER_S
+from edgerun.config.daemon import PipelineConfig
+from edgerun.config.uri import options_of, without_options
 from edgerun.draw import picture_of
 from edgerun.draw.overlay import draw_overlay, draw_status
-from edgerun.files import set_aside
 from edgerun.opencv import load_opencv, name_for_opencv
 from edgerun.result import Result
-from edgerun.sinks.base import Sink
+from edgerun.sinks.base import Sink, Stopped
+from edgerun.sinks.rotation import Limits, Parts
 
 STILLS_RATE_HZ = 2.0
+MIN_FREE_BYTES = 4 << 20  # the index, without which no picture plays, is written last
 MAX_REPEATS = 4  # an encoder that has fallen behind must not spend its time on copies
 
 
@@ -25,8 +29,9 @@ class VideoSink(Sink):
     wants_pictures = True
     backlog = 4
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._name = path, name_for_opencv(path)
+    def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
+        self._path = Path(without_options(uri))
+        self._name, self._parts = name_for_opencv(self._path), Parts(self._path, options_of(Limits, uri))
         self._cv2 = load_opencv("Writing video")
         self._writer: Any = None
         self._last: Result | None = None  # the latest result that had a picture
@@ -34,9 +39,7 @@ class VideoSink(Sink):
 
     def open(self, real_time: bool) -> None:
         self._real_time = real_time
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        set_aside(self._path)
-        self._path.touch()
+        self._parts.start()
 
     def write(self, result: Result) -> None:
         canvas = draw_overlay(result)
@@ -47,6 +50,12 @@ class VideoSink(Sink):
             draw_status(canvas, result)
         else:
             return
+        if shutil.disk_usage(self._path.parent).free < MIN_FREE_BYTES:  # OpenCV's writer would not say
+            self.close()
+            raise Stopped("the disk is full")
+        if self._frames_written and self._parts.is_due(max(self._path.stat().st_size, 1)):
+            self._end_part()
+            self._parts.rotate()
         if self._writer is None:
             self._start(canvas, result)
         canvas = self._fit(canvas)
@@ -55,15 +64,22 @@ class VideoSink(Sink):
             self._frames_written += 1
 
     def close(self) -> None:
-        if self._writer is None:
-            self._path.unlink()
-            return
+        try:
+            if self._writer is not None:
+                self._end_part()
+            elif self._parts.current:
+                self._path.unlink()
+        finally:
+            self._parts.finish()
+
+    def _end_part(self) -> None:
         self._writer.release()
-        # OpenCV's writer reports nothing, so a full disk shows only here.
+        frames_written, self._writer, self._frames_written = self._frames_written, None, 0
+        # OpenCV's writer reports nothing, so a failure shows only here.
         check = self._cv2.VideoCapture(self._name, self._cv2.CAP_FFMPEG)
         stored = check.get(self._cv2.CAP_PROP_FRAME_COUNT)
         check.release()
-        if stored < self._frames_written:
+        if stored < frames_written:
             raise OSError("the video is incomplete; is the disk full?")
 
     def _start(self, canvas: np.ndarray, result: Result) -> None:

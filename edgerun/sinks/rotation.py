@@ -1,0 +1,268 @@
+"""Cuts an output into parts, and keeps them within a quota by deleting the oldest that it wrote itself."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import shutil
+import time
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from edgerun.errors import UserError
+from edgerun.files import is_stream, next_numbered, set_aside, written_whole
+from edgerun.schema import setting
+
+log = logging.getLogger(__name__)
+
+LEDGER_FORMAT = 1
+MB = 1_000_000
+PARTS_A_QUOTA = 10
+LARGEST_DEFAULT_PART_BYTES = 1000 * MB
+QUOTA_VARIABLE = "EDGERUN_QUOTA_PERCENT"  # of the file system, for outputs with no quota; the service sets it
+_HEAD_BYTES = 4096
+_LISTING = ".edgerun-files"
+
+
+@dataclass(frozen=True)
+class Limits:
+    rotate_mb: Optional[float] = setting(None, within=(0.001, 1e9))
+    rotate_s: Optional[float] = setting(None, within=(0.1, 1e9))
+    quota_mb: Optional[float] = setting(None, within=(0, 1e9))  # 0 for none, even under the service
+
+    def __post_init__(self) -> None:
+        if self.quota_mb and 2 * (self.rotate_mb or 0) > self.quota_mb:
+            raise UserError("a quota must hold two parts; raise quota_mb, or lower rotate_mb.")
+
+
+class _Part(NamedTuple):
+    """A line of the ledger. A file that no longer fits it is somebody else's."""
+
+    name: str
+    size_bytes: Optional[int]  # None while it is written, and so after a crash
+    head_bytes: int
+    head_crc: int
+
+
+class Parts:
+    """The newest part has the output's name. Earlier ones, also of earlier runs, are `x.1.mcap` and so on."""
+
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self.path, self._limits = path, limits
+        self.part_bytes = (limits.rotate_mb or float("inf")) * MB
+        self.current: Path | None = None
+        self._quota_bytes = 0.0
+        self._ledger = path.with_name(f".{path.name}.edgerun")
+        self._finished: list[_Part] = []
+        self._finished_bytes = 0
+        self._lock: int | None = None
+        self._is_in_ledger = False
+        self._due_s = float("inf")
+
+    def start(self) -> Path:
+        """Make the first part, empty. A pipe or a device is one endless part."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if is_stream(self.path):
+            self.part_bytes = float("inf")
+            return self.path
+        if self.path.exists():
+            self._hold(self.path)
+        self._read_limits()
+        return self._begin(set_aside(self.path))
+
+    def is_due(self, size_bytes: int, more_bytes: int = 0) -> bool:
+        """Whether to end a part of this size, before more is written. Deletes old parts to make room."""
+        if self._quota_bytes and size_bytes:
+            if not self._is_in_ledger:
+                self._save_ledger(unfinished=self._describe(None))
+            self._make_room(size_bytes + more_bytes)
+        is_full = size_bytes + more_bytes > self.part_bytes
+        return size_bytes > 0 and (is_full or time.monotonic() > self._due_s)
+
+    def rotate(self) -> Path:
+        """Make the next part, once the sink has closed this one."""
+        self.finish()
+        kept = None
+        with contextlib.suppress(FileNotFoundError):  # an uploader may have taken it
+            name = next_numbered(self.path)
+            self.path.rename(name)
+            kept = name
+        return self._begin(kept)
+
+    def finish(self) -> None:
+        if self.current and self._quota_bytes:
+            with contextlib.suppress(OSError):  # the ledger's unfinished line then stands for it
+                self._add_finished(self._describe(self._size_of(self.current)))
+                self._make_room(0)
+                self._save_ledger()
+        self.current = None
+        self._release()
+
+    def _begin(self, kept: Path | None) -> Path:
+        for position, part in enumerate(self._finished):
+            if kept and part.name == self.path.name:
+                self._finished[position] = part._replace(name=kept.name)
+        self._prepare_for_part()
+        self.path.touch()
+        self._hold(self.path)
+        self.current = self.path
+        return self.path
+
+    def _prepare_for_part(self) -> None:
+        self._due_s = time.monotonic() + (self._limits.rotate_s or float("inf"))
+        if self._quota_bytes:
+            self._make_room(self.part_bytes)
+            self._save_ledger()
+
+    def _hold(self, path: Path) -> None:
+        self._release()
+        self._lock = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._release()
+            raise UserError(f"Another edgerun is writing {path}. Give this one its own.") from None
+        except OSError:  # a file system without locks
+            pass
+
+    def _release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _read_limits(self) -> None:
+        self._quota_bytes = (self._limits.quota_mb or 0) * MB
+        percent = os.environ.get(QUOTA_VARIABLE)
+        if percent and self._limits.quota_mb is None:
+            if not percent.isdecimal() or int(percent) > 100:
+                raise UserError(f"{QUOTA_VARIABLE} is {percent!r}. Give a whole number from 0 to 100.")
+            self._quota_bytes = shutil.disk_usage(self._ledger.parent).total * int(percent) / 100
+            if self._quota_bytes:
+                log.info("%s has a quota of %.0f MB", self.path, self._quota_bytes / MB)
+        if not self._quota_bytes:
+            return
+        default_bytes = min(self._quota_bytes / PARTS_A_QUOTA, LARGEST_DEFAULT_PART_BYTES)
+        self.part_bytes = (
+            min(self.part_bytes, self._quota_bytes / 2) if self._limits.rotate_mb else default_bytes
+        )
+        for part in self._read_ledger():
+            if self._is_ours(part):
+                size_bytes = part.size_bytes or self._size_of(self._ledger.with_name(part.name))
+                self._add_finished(part._replace(size_bytes=size_bytes))
+
+    def _add_finished(self, part: _Part) -> None:
+        self._finished.append(part)
+        self._finished_bytes += part.size_bytes or 0
+
+    def _make_room(self, room_bytes: float) -> None:
+        """The part just finished stays, however large: the newest data is never deleted for itself."""
+        while (
+            len(self._finished) > (not room_bytes) and self._finished_bytes + room_bytes > self._quota_bytes
+        ):
+            part = self._finished.pop(0)
+            self._finished_bytes -= part.size_bytes or 0
+            if self._is_ours(part):
+                self._delete(self._ledger.with_name(part.name))
+
+    def _read_ledger(self) -> list[_Part]:
+        try:
+            ledger = json.loads(self._ledger.read_bytes())
+            if ledger["format"] != LEDGER_FORMAT:
+                raise ValueError
+            return [
+                _Part(Path(name).name, size and int(size), min(int(head), _HEAD_BYTES), crc)
+                for name, size, head, crc in ledger["parts"]
+            ]
+        except FileNotFoundError:
+            return []
+        except (ValueError, TypeError, KeyError):
+            log.warning("%s is unreadable, so the quota leaves earlier files alone", self._ledger)
+            return []
+
+    def _save_ledger(self, unfinished: _Part | None = None) -> None:
+        parts = [*self._finished, unfinished] if unfinished else self._finished
+        with written_whole(self._ledger) as draft:
+            draft.write_text(json.dumps({"format": LEDGER_FORMAT, "parts": parts}))
+        self._is_in_ledger = unfinished is not None
+
+    def _describe(self, size_bytes: int | None) -> _Part:
+        assert self.current
+        head = self._head_of(self.current, _HEAD_BYTES)
+        return _Part(self.current.name, size_bytes, len(head), zlib.crc32(head))
+
+    def _is_ours(self, part: _Part) -> bool:
+        try:
+            path = self._ledger.with_name(part.name)
+            is_unchanged = not path.is_symlink() and part.size_bytes in (None, self._size_of(path))
+            return is_unchanged and zlib.crc32(self._head_of(path, part.head_bytes)) == part.head_crc
+        except (OSError, ValueError):
+            return False
+
+    def _head_of(self, part: Path, size_bytes: int) -> bytes:
+        with part.open("rb") as file:
+            return file.read(size_bytes)
+
+    def _size_of(self, part: Path) -> int:
+        return part.stat().st_size
+
+    def _delete(self, part: Path) -> None:
+        part.unlink()
+
+
+class FolderParts(Parts):
+    """With limits, the parts are sub-folders `000001` and so on, each with a list of what was put in it."""
+
+    def __init__(self, path: Path, limits: Limits) -> None:
+        super().__init__(path.absolute() / "parts", limits)
+        self.path = path
+
+    def start(self) -> Path:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._read_limits()
+        if not (self._quota_bytes or self._limits.rotate_mb or self._limits.rotate_s):
+            return self.path
+        return self.rotate()
+
+    def rotate(self) -> Path:
+        self.finish()
+        self._hold(self.path)
+        last = max((int(each.name) for each in self.path.iterdir() if each.name.isdecimal()), default=0)
+        self._prepare_for_part()
+        folder = self.path / f"{last + 1:06d}"
+        folder.mkdir()
+        (folder / _LISTING).touch()
+        self.current = folder
+        return folder
+
+    def note_file(self, name: str, size_bytes: int) -> None:
+        if self.current:
+            with (self.current / _LISTING).open("a") as listing:
+                listing.write(json.dumps([name, size_bytes]) + "\n")
+
+    def _listed(self, part: Path) -> list[tuple[str, int]]:
+        files = []
+        for line in (part / _LISTING).read_bytes().splitlines():
+            with contextlib.suppress(ValueError, TypeError):  # a line that a loss of power cut short
+                name, size_bytes = json.loads(line)
+                files.append((Path(name).name, int(size_bytes)))
+        return files
+
+    def _head_of(self, part: Path, size_bytes: int) -> bytes:
+        return super()._head_of(part / _LISTING, size_bytes)
+
+    def _size_of(self, part: Path) -> int:
+        return sum(size_bytes for _, size_bytes in self._listed(part))
+
+    def _delete(self, part: Path) -> None:
+        for name, size_bytes in self._listed(part):
+            with contextlib.suppress(FileNotFoundError):
+                if (part / name).lstat().st_size == size_bytes:
+                    (part / name).unlink()
+        (part / _LISTING).unlink()
+        with contextlib.suppress(OSError):  # it holds somebody else's files
+            part.rmdir()

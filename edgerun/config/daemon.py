@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterable, Iterator, Mapping, Optional, Tuple
@@ -92,9 +93,22 @@ def dotted_items(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 def load_config(path: Path | None, settings: Iterable[tuple[str, Any]] = ()) -> Config:
     """Read `path`, or start from the simulator, then apply `settings`: dotted keys with their values."""
     table = _read(path) if path else {"pipeline": [{"source": {"uri": SIMULATOR_URI}}]}
+    source_is_named = path is not None
     for key, value in settings:
         _apply(table, key, value)
-    return schema.build(Config, table, path or "Settings")
+        source_is_named |= key.endswith(("source", "source.uri"))
+    config = schema.build(Config, table, path or "Settings")
+    if not source_is_named and any(map(_feeds_a_network, config.pipeline[0].out)):
+        raise UserError(
+            f"Name a source, so that nothing on the network takes a simulation for the road. For the "
+            f"simulator, write {SIMULATOR_URI}."
+        )
+    return config
+
+
+def _feeds_a_network(uri: str) -> bool:
+    """A page that only this machine can open does not, and it says what it shows."""
+    return bool(scheme_of(uri)) and not re.fullmatch(r"http://(127\.0\.0\.1|localhost|):\d+/?", uri)
 
 
 def _apply(table: dict[str, Any], key: str, value: Any) -> None:

@@ -53,15 +53,18 @@ class PictureKernel:
     def __init__(self, frame: Frame, placement: Placement, canvas: Canvas) -> None:
         _check_planes(frame)
         self._planes = [Buffer.like(plane) for plane in frame.planes]
-        tensor, pixels = canvas.tensor, frame.pixels
+        tensor = canvas.tensor
         planes = tensor.as_nchw(np.empty(tensor.shape, _element_type(tensor)))[0]
         self._out, self._row_bytes = Buffer.like(planes), planes.strides[1]
         self._all_rows, self._picture_rows = (0, planes.shape[1]), (placement.top, placement.height)
+        self._calls = self._plan(frame, placement, canvas)
+
+    def _plan(self, frame: Frame, placement: Placement, canvas: Canvas) -> list[Call]:
+        pixels = frame.pixels
         if pixels.rotation % 180 == 0:
             upside_down = pixels.rotation == 180
             route = _resizing(pixels, placement, upside_down != pixels.mirrored, upside_down)
-            self._calls = [_call(self._planes, route, canvas, self._out)]
-            return
+            return [_call(self._planes, route, canvas, self._out)]
         # A quarter turn is made on the small picture, where the walk down its columns stays in cache.
         height, width = placement.width, placement.height
         small = np.empty((height + 1, width, 3), np.uint8)  # the last window reaches into the spare row
@@ -71,7 +74,7 @@ class PictureKernel:
         )
         rows = np.ndarray((width, small.size - 3 * width), np.uint8, small, 0, (3, 1))
         small_canvas = _plain_canvas(width, height)
-        self._calls = [
+        return [
             _call(self._planes, route, small_canvas, Buffer.holding(small[:-1].transpose(2, 0, 1))),
             _call([Buffer.holding(rows)], _transposing(placement), canvas, self._out),
         ]
@@ -125,13 +128,18 @@ def _is_readable(plane: np.ndarray) -> bool:
     return plane.dtype == np.uint8 and adjacent and abs(plane.strides[0]) * len(plane) < 1 << 31
 
 
+def sampling_of(pixels: Pixels, method: Method, placement: Placement) -> Sampling:
+    packing = PACKINGS.index(_FORMATS[pixels.format][0])
+    return Sampling(packing, method.value, *placement[2:], source_width=pixels.width)
+
+
 def _resizing(pixels: Pixels, placement: Placement, mirrored: bool, upside_down: bool) -> _Route:
     columns = _taps(pixels.width, placement.width)[:, :: -1 if mirrored else 1]
     rows = _taps(pixels.height, placement.height)[:, :: -1 if upside_down else 1]
     near, far, weights = columns
     weights[near == far] = 0  # the window's second pixel is then not the neighbour
     packing, method = _FORMATS[pixels.format][0], _fastest_method(pixels, placement, mirrored)
-    sampling = Sampling(PACKINGS.index(packing), method.value, *placement[2:], source_width=pixels.width)
+    sampling = sampling_of(pixels, method, placement)
     if packing in YUV_PACKINGS:
         return _Route(pixels, sampling, columns, rows, near // 2 * 2)
     last_window = pixels.width - WINDOW_PX
@@ -176,22 +184,35 @@ def _taps(source_px: int, resized_px: int) -> np.ndarray:
 
 
 def _call(planes: list[Buffer], route: _Route, canvas: Canvas, out: Buffer) -> Call:
-    packing, order = _FORMATS[route.pixels.format]
-    merged = packing in YUV_PACKINGS and canvas.merges_with_colour_matrix
     with_slack = np.minimum(np.arange(route.sampling.width + SLACK_PX), route.sampling.width - 1)
     tables: list[np.ndarray] = [
         np.ascontiguousarray(route.columns[:, with_slack], np.int16),
         np.ascontiguousarray(route.rows, np.int16),
         route.window_starts[with_slack].astype(np.int32),
-        np.ascontiguousarray(colour_terms(route.pixels, order, canvas, merged)),
     ]
-    buffers = [*(planes * 3)[:3], *map(Buffer.holding, tables)]
-    sampling = route.sampling._replace(first_channel=0 if order == canvas.channels else 2)
+    buffers = list(map(Buffer.holding, tables))
+    return tensor_call("tensor", planes, route.pixels, buffers, route.sampling, canvas, out)
+
+
+def tensor_call(
+    family: str,
+    planes: list[Buffer],
+    pixels: Pixels,
+    tables: list[Buffer],
+    sampling: Sampling,
+    canvas: Canvas,
+    out: Buffer,
+) -> Call:
+    """Of the kernel in `family` that stores the canvas's tensor. `tables` say where it samples."""
+    packing, order = _FORMATS[pixels.format]
+    merged = packing in YUV_PACKINGS and canvas.merges_with_colour_matrix
+    colour = Buffer.holding(np.ascontiguousarray(colour_terms(pixels, order, canvas, merged)))
+    sampling = sampling._replace(first_channel=0 if order == canvas.channels else 2)
     numbers = [*sampling, not (merged or canvas.keeps_bytes), canvas.sign_bit]
     arguments = [
-        *map(ctypes.pointer, buffers),
+        *map(ctypes.pointer, [*(planes * 3)[:3], *tables, colour]),
         *map(ctypes.c_int32, numbers),
         Buffer.holding(storing_terms(canvas)),
         out,
     ]
-    return Call(f"tensor_{_element_type(canvas.tensor)}_{canvas.tensor.layout}", arguments)
+    return Call(f"{family}_{_element_type(canvas.tensor)}_{canvas.tensor.layout}", arguments)

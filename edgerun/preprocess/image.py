@@ -33,21 +33,18 @@ class ImagePreprocessor(Preprocessor):
                 f"{', '.join(ELEMENT_TYPES)}. Correct input.size, or export the model with such an input."
             )
         super().__init__(input, tensor)
-        self._input, self._canvas = input, _canvas(input, tensor)
+        self._input, self.canvas = input, _canvas(input, tensor)
         self._wanted_out = tuple(tensor.shape), np.dtype(tensor.dtype), True
         self._frame_layout: object = None
 
     def __call__(self, frame: Frame, out: np.ndarray) -> Placement:
         """Fill `out`, and say where in it the frame lies. Padding that an earlier call left there is kept."""
-        if (out.shape, out.dtype, out.flags.carray) != self._wanted_out:
-            raise ValueError(
-                f"{self._canvas.tensor} needs a dense, writable array, not {out.dtype} {out.shape}"
-            )
-        layout = frame.pixels, [(plane.shape, plane.strides, plane.dtype) for plane in frame.planes]
+        self.check_out(out)
+        layout = layout_of(frame)
         if layout != self._frame_layout:
             placement = place(frame.pixels.upright_size, self._input)
-            self._kernel = PictureKernel(frame, placement, self._canvas)
-            self._padding = _PaddingRows(self._canvas.tensor, placement)
+            self._kernel = PictureKernel(frame, placement, self.canvas)
+            self._padding = _PaddingRows(self.canvas.tensor, placement)
             self._placement, self._frame_layout = placement, layout
         if self._padding.are_intact_in(out):
             self._kernel(frame, out, padding_rows=False)
@@ -56,11 +53,20 @@ class ImagePreprocessor(Preprocessor):
             self._padding.note_written_to(out)
         return self._placement
 
+    def check_out(self, out: np.ndarray) -> None:
+        if (out.shape, out.dtype, out.flags.carray) != self._wanted_out:
+            raise ValueError(f"{self.tensor} needs a dense, writable array, not {out.dtype} {out.shape}")
+
     def show_sample(self, levels: np.ndarray, out: np.ndarray) -> Placement:
         return self(frame_from_array(levels, "rgb"), out)
 
 
 PREPROCESSOR = ImagePreprocessor
+
+
+def layout_of(frame: Frame) -> object:
+    """Equal for frames that one kernel can draw."""
+    return frame.pixels, [(plane.shape, plane.strides, plane.dtype) for plane in frame.planes]
 
 
 def plain_arrays(frames: Iterator[Frame]) -> Iterator[np.ndarray]:

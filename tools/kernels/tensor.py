@@ -14,13 +14,15 @@ from tools.kernels.sampling import SAMPLING_BUFFERS
 STRIP_ROWS = 16
 
 
-def define_tensor(target: hl.Target, dtype: str, layout: str) -> Definition:
+def define_tensor(
+    target: hl.Target, dtype: str, layout: str, sampler: str = "sample", buffers: int = SAMPLING_BUFFERS
+) -> Definition:
     x, y, channel, strip = hl.vars("x y channel strip")
     given = Sampling(*integers(Sampling._fields))
     # As handles, the sampler's buffers are passed on untouched.
-    sampling = [*(hl.Param(hl.Handle(), f"buffer{index}") for index in range(SAMPLING_BUFFERS)), *given]
+    sampling = [*(hl.Param(hl.Handle(), f"buffer{index}") for index in range(buffers)), *given]
     picture = hl.Func("picture")
-    picture.define_extern(symbol("sample", target), sampling, U8, [x, y, channel])
+    picture.define_extern(symbol(sampler, target), sampling, U8, [x, y, channel])
 
     # One column a channel. The rows are the stored padding, a gain and a bias; for bytes, then a shift.
     terms = array(I16 if dtype == "uint8" else F32, 2, "terms")

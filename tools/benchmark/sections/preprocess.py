@@ -54,7 +54,7 @@ def run(settings: Settings) -> Iterator[Row]:
 
 
 def contenders(pixels: Pixels, tensor: TensorSpec) -> dict[str, Callable[[], object]]:
-    source = _scene(pixels)
+    source = scene(pixels)
     frame, spec = (
         Frame(BufferLayout(pixels).split(source.reshape(-1)), pixels),
         ImageInput(tensor.nchw_shape[:1:-1]),
@@ -66,16 +66,16 @@ def contenders(pixels: Pixels, tensor: TensorSpec) -> dict[str, Callable[[], obj
     for first, (rgb, resize) in _to_rgb_recipes(source, pixels, (width, height)).items():
         out = ours.copy()
         inside = tensor.as_nchw(out)[0, :, top : top + height, left : left + width]
-        for second, store in _store_recipes(rgb, inside, tensor).items():
+        for second, store in store_recipes(rgb, inside, tensor).items():
             inside[...] = 0
-            call = calls[f"{first}, {second}"] = partial(_run_steps, resize + store)
+            call = calls[f"{first}, {second}"] = partial(run_steps, resize + store)
             call()
             if np.abs(tensor.dequantise(out) - tensor.dequantise(ours)).mean() > 2 / 255:
                 raise RuntimeError(f"{first}, {second} gives another picture for {pixels}")
     return calls
 
 
-def _run_steps(steps: Steps) -> None:
+def run_steps(steps: Steps) -> None:
     for step in steps:
         step()
 
@@ -95,7 +95,7 @@ def _cells(picture: np.ndarray, pixels: Pixels) -> list[np.ndarray]:
     ]
 
 
-def _scene(pixels: Pixels) -> np.ndarray:
+def scene(pixels: Pixels) -> np.ndarray:
     picture, random = _blank(pixels), np.random.default_rng(0)
     for plane in _cells(picture, pixels):
         cv2.resize(random.integers(70, 180, (9, 16, plane.shape[2]), np.uint8), plane.shape[1::-1], plane)
@@ -144,7 +144,7 @@ def _to_rgb_recipes(
     return {name: (rgb, steps) for name, steps in recipes.items()}
 
 
-def _store_recipes(rgb: np.ndarray, inside: np.ndarray, tensor: TensorSpec) -> dict[str, Steps]:
+def store_recipes(rgb: np.ndarray, inside: np.ndarray, tensor: TensorSpec) -> dict[str, Steps]:
     gain = 1 / 255 / tensor.scale
     if tensor.quantised:
         rows = inside.transpose(1, 2, 0).view(np.uint8)

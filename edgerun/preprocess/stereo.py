@@ -1,0 +1,74 @@
+"""Stereo frames to a model's input tensor: the rectified left view above the right one."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import numpy as np
+
+from edgerun.frame import Frame, Placement, frame_from_array
+from edgerun.inputs.stereo import StereoInput
+from edgerun.kernels.levels import Canvas
+from edgerun.kernels.picture import PictureKernel
+from edgerun.kernels.warp import WarpKernel
+from edgerun.lens import Lens
+from edgerun.preprocess.base import Preprocessor
+from edgerun.preprocess.image import ImagePreprocessor, layout_of
+from edgerun.stereo import PairPlacement, StereoFrame
+from edgerun.tensor import TensorSpec
+
+
+class StereoPreprocessor(Preprocessor):
+    """Rectifies, resizes, normalises and quantises each view in one pass."""
+
+    def __init__(self, input: StereoInput, tensor: TensorSpec) -> None:
+        super().__init__(input, tensor)
+        self._whole = ImagePreprocessor(input.as_image, tensor)
+        self._layout: object = None
+
+    def __call__(self, frame: Frame, out: np.ndarray) -> Placement:
+        assert isinstance(frame, StereoFrame)
+        self._whole.check_out(out)
+        layout = frame.rig, *map(layout_of, frame.views)
+        if layout != self._layout:
+            (width, height), size = self.input.size, frame.pixels.upright_size
+            lenses = (frame.rig and frame.rig.lenses) or (None, None)
+            self._kernels = [
+                _kernel(view, lens, Placement(*size, 0, top, width, height), self._whole.canvas)
+                for view, lens, top in zip(frame.views, lenses, (0, height))
+            ]
+            self._placement = PairPlacement(*size, 0, 0, width, height)
+            self._placement.rig, self._layout = frame.rig, layout
+        for kernel, view in zip(self._kernels, frame.views):
+            kernel(view, out, padding_rows=False)
+        return self._placement
+
+    def show_sample(self, levels: np.ndarray, out: np.ndarray) -> Placement:
+        return self(StereoFrame.of(*(frame_from_array(view, "rgb") for view in np.split(levels, 2))), out)
+
+
+PREPROCESSOR = StereoPreprocessor
+
+
+def plain_arrays(frames: Iterator[Frame]) -> Iterator[np.ndarray]:
+    """Each pair as two upright, rectified RGB pictures."""
+    prepare = None
+    for frame in frames:
+        width, height = size = frame.pixels.upright_size
+        tensor = TensorSpec("pair", (1, 2 * height, width, 3), "uint8", "nhwc")
+        if prepare is None or prepare.tensor != tensor:
+            prepare = StereoPreprocessor(StereoInput(size, std=(1, 1, 1)), tensor)
+        pair = np.empty(tensor.shape, np.uint8)
+        prepare(frame, pair)
+        yield pair.reshape(1, 2, height, width, 3)
+
+
+def _kernel(view: Frame, lens: Lens | None, placement: Placement, canvas: Canvas) -> PictureKernel:
+    if lens is None:
+        return PictureKernel(view, placement, canvas)
+
+    def source_of(columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x = (columns + 0.5) * placement.frame_width / placement.width - 0.5
+        return lens.to_camera(x, (rows + 0.5) * placement.frame_height / placement.height - 0.5)
+
+    return WarpKernel(view, placement, canvas, source_of)

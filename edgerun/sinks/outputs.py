@@ -23,6 +23,7 @@ class Kind(NamedTuple):
     sink: str  # its module and class, imported only when used
     example: str = ""  # for messages; an alias has none
     shared: bool = False  # several pipelines may write to one
+    separate: bool = False  # each pipeline that names it gets a sink of its own
 
 
 # By a file's suffix or a URI's scheme.
@@ -31,6 +32,9 @@ KINDS = {
     ".jsonl": Kind("json_lines.JsonLinesSink", "NAME.jsonl", shared=True),
     ".ndjson": Kind("json_lines.JsonLinesSink", shared=True),
     ".mp4": Kind("video.VideoSink", "NAME.mp4"),
+    "mqtt": Kind("mqtt.MqttSink", "mqtt://HOST/TOPIC", separate=True),
+    "mqtts": Kind("mqtt.MqttSink", separate=True),
+    "http": Kind("web.WebSink", "http://127.0.0.1:8080", shared=True),
     "/": Kind("folder.FolderSink", "FOLDER/ with its slash"),
 }
 
@@ -39,7 +43,8 @@ def kind_of(uri: str) -> Kind:
     key = scheme_of(uri) or _key_of_path(without_options(uri))
     if key not in KINDS:
         *examples, last = (kind.example for kind in KINDS.values() if kind.example)
-        raise UserError(f"Cannot tell what to write to '{uri}'. Give {', '.join(examples)} or {last}.")
+        shown = uri.rpartition("@")[2] if ":" in uri else uri  # a misspelt address cannot be redacted
+        raise UserError(f"Cannot tell what to write to '{shown}'. Give {', '.join(examples)} or {last}.")
     return KINDS[key]
 
 
@@ -54,8 +59,13 @@ def _key_of_path(uri: str) -> str:
 
 def make_sink(uri: str, writers: Sequence[PipelineConfig]) -> Sink:
     module, _, name = kind_of(uri).sink.rpartition(".")
-    sink_class = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    return sink_class(uri, writers)
+    try:
+        return getattr(importlib.import_module(f"{__package__}.{module}"), name)(uri, writers)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"The {module} output needs the Python module '{error.name}'. Install it, or 'edgerun[sinks]' "
+            "for every output; docs/outputs.md says which a board can run."
+        ) from None
 
 
 def _is_folder(uri: str) -> bool:
@@ -86,6 +96,8 @@ class Outputs:
                 if _is_folder(uri) and len(writers) > 1:
                     folder = without_options(uri)
                     uri = target = f"{Path(folder) / name}/{uri[len(folder) :]}"
+                elif kind_of(uri).separate:
+                    target, writers = f"{name} {target}", [each for each in writers if each.name == name]
                 if target not in lanes:
                     title = "standard output" if uri == STANDARD_OUTPUT else redact(without_options(uri))
                     lanes[target] = Lane(title, make_sink(uri, writers), stop, stopping)

@@ -1,0 +1,134 @@
+"""A pipeline's JSON records, to an MQTT broker.
+
+What has reached a stalled broker's socket cannot be called back, and is passed on whenever the broker wakes.
+So a record is sent only just after the broker has answered a ping, and only if it has not expired.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import os
+import time
+from typing import Callable, Sequence
+
+from edgerun.clock import NEVER_NS, NS_PER_S
+from edgerun.config.daemon import PipelineConfig
+from edgerun.errors import UserError
+from edgerun.record import to_json
+from edgerun.result import OK, Result
+from edgerun.sinks.base import Sink
+from edgerun.sinks.mqtt.broker import parse_broker
+from edgerun.sinks.mqtt.connection import Connection, Refused
+
+log = logging.getLogger(__name__)
+
+RETRY_NS = NS_PER_S // 2
+REFUSED_RETRY_NS = 5 * NS_PER_S
+NO_ANSWER_LIFE_NS = NS_PER_S  # of a `stale` or `fault` record
+BYTES_PER_PING = 32_768  # all that a slow link is given before it must catch up
+
+
+class MqttSink(Sink):
+    backlog = 128
+    rest_after_s = 1.0
+
+    def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
+        (pipeline,) = writers
+        self._broker = parse_broker(uri)
+        self._topic = f"{self._broker.topic}/{pipeline.name}"
+        # The same after a restart, or the old connection's will could follow the new one's "online".
+        usual_id = "edgerun" + hashlib.sha256(self._topic.encode()).hexdigest()[:16]
+        self._client_id = f"{self._broker.client_id}-{pipeline.name}" if self._broker.client_id else usual_id
+        self._connection: Connection | None = None
+        self._problem: str | None = None
+        self._retry_ns = self._confirmed_ns = self._unconfirmed = self._unconfirmed_bytes = 0
+
+    def open(self, real_time: bool) -> None:
+        self._real_time = real_time
+        if real_time and os.environ.get("NOTIFY_SOCKET"):
+            return  # a service neither waits for its broker, nor stops for good because that has changed
+        try:
+            self._connect()
+        except OSError as error:
+            if not real_time or isinstance(error, Refused):
+                self._abandon()
+                fix = "" if isinstance(error, Refused) else " Check its address, and that it is running."
+                raise UserError(f"{self._broker} {error}.{fix}") from None
+            self._lose(error)
+
+    def write(self, result: Result) -> None:
+        if not self._attempt(lambda connection: self._send(connection, result)):
+            self.dropped += 1
+
+    def rest(self) -> None:
+        self._attempt(self._confirm)
+
+    def close(self) -> None:
+        if self._connection:
+            with contextlib.suppress(OSError):
+                self._connection.close()
+                self._unconfirmed = 0
+        unconfirmed = self._unconfirmed
+        self._abandon()
+        if unconfirmed and not self._real_time:
+            raise OSError("the broker did not confirm the last results")
+
+    def _attempt(self, action: Callable[[Connection], bool | None]) -> bool:
+        if self._connection is None and time.monotonic_ns() < self._retry_ns:
+            return False
+        try:
+            return bool(action(self._connection or self._connect()))
+        except OSError as error:
+            if self._real_time:
+                self._lose(error)
+                return False
+            self._abandon()
+            self._retry_ns = NEVER_NS
+            raise OSError(f"the broker {error}") from None
+
+    def _send(self, connection: Connection, result: Result) -> bool:
+        payload = to_json(result)
+        if self._confirmed_ns < result.publish_ns or self._unconfirmed_bytes > BYTES_PER_PING:
+            self._confirm(connection)
+        if self._real_time and time.monotonic_ns() > _expiry_ns(result):
+            return False
+        connection.send(payload)
+        self._unconfirmed += 1
+        self._unconfirmed_bytes += len(payload)
+        return True
+
+    def _confirm(self, connection: Connection) -> None:
+        connection.confirm()
+        self._confirmed_ns, self._unconfirmed, self._unconfirmed_bytes = time.monotonic_ns(), 0, 0
+
+    def _connect(self) -> Connection:
+        self._connection = Connection(self._broker, self._topic, self._client_id)
+        self._connection.open()
+        if self._problem:
+            log.info("%s takes %s again; %d results are lost so far", self._broker, self._topic, self.dropped)
+        self._problem = None
+        return self._connection
+
+    def _lose(self, error: OSError) -> None:
+        self._abandon()
+        is_refused = isinstance(error, Refused)
+        self._retry_ns = time.monotonic_ns() + (REFUSED_RETRY_NS if is_refused else RETRY_NS)
+        if not self._problem or (is_refused and self._problem != str(error)):
+            log.warning(
+                "%s %s. %s is lost until it is back; the loop goes on.", self._broker, error, self._topic
+            )
+            self._problem = str(error)
+
+    def _abandon(self) -> None:
+        if self._connection:
+            self._connection.abandon()
+        self.dropped += self._unconfirmed
+        self._connection, self._unconfirmed, self._unconfirmed_bytes = None, 0, 0
+
+
+def _expiry_ns(result: Result) -> int:
+    if result.status == OK and result.expires_ns:
+        return result.expires_ns
+    return result.publish_ns + NO_ANSWER_LIFE_NS

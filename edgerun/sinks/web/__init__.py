@@ -1,0 +1,127 @@
+"""The HTTP output: the live page, Prometheus metrics and a health endpoint."""
+
+from __future__ import annotations
+
+import errno
+import json
+import logging
+import weakref
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
+from urllib.parse import urlsplit
+
+from edgerun.config.daemon import PipelineConfig
+from edgerun.errors import UserError
+from edgerun.result import FAULT, OK, RECORD_FORMAT, STALE, Result
+from edgerun.sinks.base import Sink
+from edgerun.sinks.web.metrics import CONTENT_TYPE, exposition
+from edgerun.sinks.web.server import Reply, Route, Server
+from edgerun.sinks.web.state import PipelineState
+
+if TYPE_CHECKING:
+    from edgerun.sinks.web.view import View
+
+log = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
+_PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/plots.js": ("plots.js", "text/javascript"),
+}
+
+
+class WebSink(Sink):
+    """With the path /metrics it serves no page, so that a fleet can be watched and its cameras not."""
+
+    def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
+        host, port, self._path = _parse(uri)
+        self._states = {pipeline.name: PipelineState(pipeline.name) for pipeline in writers}
+        states = list(self._states.values())
+        routes = {
+            "/health": Route(partial(_health, states), for_any_name=True),
+            "/metrics": Route(lambda: Reply(exposition(states), CONTENT_TYPE), for_any_name=True),
+        }
+        self._view: View | None = None
+        if not self._path:
+            from edgerun.sinks.web import view
+
+            self._view = view.View(states)
+            routes.update({path: Route(partial(_page_file, *file)) for path, file in _PAGE_FILES.items()})
+            routes["/view"] = Route(self._view.next_snapshot)
+        self._host = f"[{host}]" if ":" in host else host
+        try:
+            self._server = Server(host, port, routes)
+        except (OSError, UnicodeError) as error:
+            raise UserError(_explain(error, self._host, port)) from None
+        self._close = weakref.finalize(self, self._server.close)  # also if start-up fails before `open`
+
+    @property
+    def wants_pictures(self) -> bool:  # type: ignore[override]
+        return self._view is not None and self._view.wants_pictures
+
+    def open(self, real_time: bool) -> None:
+        self._server.start()
+        address = f"http://{self._host}:{self._server.server_address[1]}"
+        if self._path:
+            log.info("metrics are at %s/metrics, and health at /health", address)
+        elif self._server.is_loopback:
+            log.info("watch at %s", address)
+        else:
+            log.warning("watch at %s; so can anyone who reaches that port, with no password", address)
+
+    def write(self, result: Result) -> None:
+        self._states[result.pipeline].note(result)
+
+    def write_if_instant(self, result: Result) -> bool:
+        self.write(result)
+        return True
+
+    def close(self) -> None:
+        self._close()
+
+
+def _parse(uri: str) -> tuple[str, int, str]:
+    try:
+        parts = urlsplit(uri)
+        path = parts.path.strip("/")
+        if parts.port is not None and path in ("", "metrics") and not ("@" in uri or parts.query):
+            return parts.hostname or LOOPBACK, parts.port, path
+    except ValueError:
+        pass
+    raise UserError(
+        f"An HTTP output is an address to serve on, with a port and no login: http://{LOOPBACK}:8080 for "
+        f"the page, or http://{LOOPBACK}:8080/metrics for metrics and health alone."
+    )
+
+
+def _explain(error: Exception, host: str, port: int) -> str:
+    number = getattr(error, "errno", None)
+    if number == errno.EADDRINUSE:
+        return f"Port {port} on {host} is in use. Stop the program that has it, or choose another port."
+    fix = (
+        "Choose a port above 1023"
+        if number == errno.EACCES
+        else f"Give this machine's address, or {LOOPBACK}"
+    )
+    return f"Cannot serve on {host}:{port}: {getattr(error, 'strerror', None) or 'no such name'}. {fix}."
+
+
+def _page_file(name: str, content_type: str) -> Reply:
+    return Reply((Path(__file__).parent / "page" / name).read_bytes(), f"{content_type}; charset=utf-8")
+
+
+def _health(states: Sequence[PipelineState]) -> Reply:
+    """200 only while every pipeline is `ok`."""
+    pipelines = {}
+    for state in states:
+        now = state.now()
+        origin = state.latest and state.latest.origin
+        pipelines[state.name] = {"status": now.status, "reason": now.reason, "origin": origin}
+    worst = max((each["status"] for each in pipelines.values()), key=[OK, STALE, FAULT].index)  # type: ignore[arg-type]
+    body = json.dumps({"format": RECORD_FORMAT, "status": worst, "pipelines": pipelines}) + "\n"
+    status = HTTPStatus.OK if worst == OK else HTTPStatus.SERVICE_UNAVAILABLE
+    return Reply(body.encode(), "application/json", status)

@@ -1,0 +1,142 @@
+"""What the page is sent: each pipeline's status, plots, and picture with the boxes that belong to it."""
+
+from __future__ import annotations
+
+import base64
+import json
+import socket
+import threading
+import time
+from dataclasses import replace
+from http import HTTPStatus
+from typing import Any, Sequence
+
+from edgerun.clock import NS_PER_MS
+from edgerun.draw.overlay import draw_overlay
+from edgerun.errors import UserError
+from edgerun.opencv import load_opencv
+from edgerun.record import to_record
+from edgerun.result import Result
+from edgerun.sinks.web.server import Reply
+from edgerun.sinks.web.state import SLICE_NS, SLICES, PipelineState
+
+MAX_VIEWERS = 8
+MAX_RATE_HZ = 15
+MAX_BUSY_SHARE = 0.25  # a slow or busy board shows fewer pictures, and keeps its periods
+WATCHED_FOR_S = 2.0
+PICTURE_WIDTH_PX, JPEG_QUALITY = 1280, 80
+_ABOUT = ("model", "runner", "emulated", "origin", "rate_hz")
+
+
+class View:
+    """All viewers share each snapshot, so that many cost little more than one."""
+
+    def __init__(self, states: Sequence[PipelineState]) -> None:
+        self._states = states
+        self._cv2, self._no_pictures = None, None
+        try:  # now, as importing it would hold up the loop for several periods
+            self._cv2 = load_opencv("The picture")
+        except UserError as error:
+            self._no_pictures = str(error)
+        self._places, self._turn = threading.Semaphore(MAX_VIEWERS), threading.Lock()
+        self._snapshot = b""
+        self._made_s = self._next_s = self._cycle_s = self._watched_until_s = 0.0
+        self._pictures: dict[str, tuple[int, str | None]] = {}  # by pipeline, with its record's seq
+
+    @property
+    def wants_pictures(self) -> bool:
+        return self._cv2 is not None and time.monotonic() < self._watched_until_s
+
+    def next_snapshot(self) -> Reply:
+        """Waits for one that is newer than the request, which also paces the viewer."""
+        if not self._places.acquire(blocking=False):
+            message = f"{MAX_VIEWERS} others are watching, which is the limit"
+            return Reply(message.encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
+        try:
+            asked_s = time.monotonic()
+            with self._turn:
+                if self._made_s < asked_s:
+                    self._make()
+                return Reply(self._snapshot, "application/json")
+        finally:
+            self._places.release()
+
+    def _make(self) -> None:
+        self._watched_until_s = time.monotonic() + WATCHED_FOR_S + 2 * self._cycle_s
+        time.sleep(max(self._next_s - time.monotonic(), 0))
+        started_s = time.monotonic()
+        # Encoded one at a time, as the loop cannot run during one call.
+        pipelines = ",".join(_encode(self._describe(state)) for state in self._states)
+        self._made_s = time.monotonic()
+        self._cycle_s = max((self._made_s - started_s) / MAX_BUSY_SHARE, 1 / MAX_RATE_HZ)
+        self._next_s = started_s + self._cycle_s
+        daemon = {
+            "host": socket.gethostname(),
+            "cycle_ms": round(self._cycle_s * 1000),
+            "slice_ms": SLICE_NS // NS_PER_MS,
+            "slices": SLICES,
+            "no_pictures": self._no_pictures,
+        }
+        self._snapshot = f'{{"daemon":{_encode(daemon)},"pipelines":[{pipelines}]}}'.encode()
+
+    def _describe(self, state: PipelineState) -> dict[str, Any]:
+        status, reason, result, report = state.now()
+        return {
+            "name": state.name,
+            "status": status,
+            "reason": reason,
+            "about": state.latest and {key: getattr(state.latest, key) for key in _ABOUT},
+            "counts": {**state.counts, "missed": state.missed},
+            "health": report,
+            "history": _history(state),
+            "record": result and _record(result),
+            "picture": result and self._picture(result),
+        }
+
+    def _picture(self, result: Result) -> str | None:
+        seq, picture = self._pictures.get(result.pipeline, (-1, None))
+        if seq != result.seq:
+            picture = self._draw(result)
+            self._pictures[result.pipeline] = result.seq, picture
+        return picture
+
+    def _draw(self, result: Result) -> str | None:
+        """Masks and depth are painted in. The browser draws the boxes and the words."""
+        cv2: Any = self._cv2
+        canvas = draw_overlay(replace(result, detections=None, reason=None)) if cv2 else None
+        if canvas is None:
+            return None
+        height, width = canvas.shape[:2]
+        shrink = -(-max(width, height) // PICTURE_WIDTH_PX)  # a whole factor is much the quickest
+        if shrink > 1:
+            size = (max(width // shrink, 1), max(height // shrink, 1))
+            canvas = cv2.resize(canvas, size, interpolation=cv2.INTER_LINEAR)
+        jpeg = cv2.imencode(".jpg", canvas, (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1]
+        return base64.b64encode(jpeg).decode()
+
+
+def _encode(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _record(result: Result) -> dict[str, Any]:
+    """Without the bulk that the picture shows."""
+    record = to_record(replace(result, masks=[], health=None))
+    if "depth" in record:
+        record["depth"] = {"coverage": record["depth"]["coverage"]}
+    return {**record, "masks": [mask.name for mask in result.masks]}
+
+
+def _history(state: PipelineState) -> list[tuple[Any, ...]]:
+    newest = time.monotonic_ns() // SLICE_NS
+    return [
+        (
+            newest - piece.number,
+            "fault" if piece.fault else "stale" if piece.stale else "ok",
+            round(piece.sum_ms / piece.ok, 2) if piece.ok else None,
+            round(piece.worst_ms, 2) if piece.ok else None,
+            piece.power_w,
+        )
+        for piece in state.slices.copy()
+        if newest - piece.number < SLICES
+    ]

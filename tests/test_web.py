@@ -1,0 +1,183 @@
+"""The HTTP output, with results put in by hand. tests/system has the real browser."""
+
+import base64
+import contextlib
+import http.client
+import json
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from edgerun.config.daemon import PipelineConfig
+from edgerun.config.source import SourceConfig
+from edgerun.errors import UserError
+from edgerun.frame import frame_from_array
+from edgerun.result import Detection, FrameInfo, Result
+from edgerun.sinks.web import WebSink, server, view
+from tests.commands import refusal
+from tests.loop.live import REPLAY, eventually, noise_source
+
+MINUTE_NS = 60 * 10**9
+PIPELINES = [PipelineConfig(SourceConfig(uri="sim:road"), name) for name in ("front", "rear")]
+
+
+def result(pipeline, status="ok", ago_ns=0, age_ms=12, **more):
+    now_ns = time.monotonic_ns() - ago_ns
+    made = Result(pipeline, now_ns, status, "onnx", False, "live", 'a"b', now_ns, 30.0, **more)
+    if status == "ok":
+        made.frame, made.detections = FrameInfo(0, None, 64, 48), [Detection(1, "car", 0.5, (1, 2, 3, 4))]
+        made.capture_ns, made.expires_ns = now_ns - age_ms * 10**6, now_ns + MINUTE_NS
+    return made
+
+
+class Served:
+    def __init__(self, path=""):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.sink = WebSink(f"http://:{self.port}{path}", PIPELINES)
+        self.sink.open(real_time=True)
+
+    def ask(self, path, method="GET", **headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+            connection.request(method, path, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.ask("/metrics")[1].decode())
+        samples = [sample for family in families for sample in family.samples]
+        return {
+            " ".join([name[8:], *(labels[key] for key in sorted(labels))]): value
+            for name, labels, value, *_ in samples
+        }
+
+    def front(self):
+        return json.loads(self.ask("/view")[1])["pipelines"][0]
+
+
+@pytest.fixture
+def served():
+    served = Served()
+    yield served
+    served.sink.close()
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ({}, "ok"),
+        ({"status": "stale", "reason": "late"}, "stale"),
+        ({"status": "fault", "reason": "unplugged"}, "fault"),
+        ({"ago_ns": MINUTE_NS + 1}, "stale"),
+    ],
+)
+def test_health_metrics_and_the_page_agree_and_give_objects_only_for_a_current_ok(served, last, status):
+    assert served.ask("/health")[0] == 503  # no record yet
+    for each in (result("rear"), result("front"), result("front", **last)):
+        served.sink.write(each)
+    code, body = served.ask("/health")
+    health, metrics, front = json.loads(body), served.metrics(), served.front()
+    assert code == (200 if status == "ok" else 503)
+    assert health["status"] == health["pipelines"]["front"]["status"] == front["status"] == status
+    assert health["pipelines"]["rear"]["status"] == "ok"
+    assert [name for name in ("ok", "stale", "fault") if metrics[f"status front {name}"]] == [status]
+    assert metrics.get("detections front") == (1 if status == "ok" else None)
+    assert ("detections" in (front["record"] or {})) == (status == "ok") == (front["reason"] is None)
+
+
+def test_metrics_count_what_was_published_and_leave_out_what_is_unknown(served):
+    for age_ms in (3, 10, 11, 9000):
+        served.sink.write(result("front", age_ms=age_ms, dropped=2, missed=1))
+    metrics = served.metrics()
+    buckets = [metrics[f"latency_seconds_bucket {bound} front"] for bound in ("0.002", "0.01", "2.5", "+Inf")]
+    assert buckets == [0, 2, 3, 4]
+    assert metrics["latency_seconds_sum front"] == pytest.approx(9.024)
+    totals = ("records_total front ok", "frames_dropped_total front", "periods_missed_total front")
+    assert [metrics[name] for name in totals] == [4, 8, 4]
+    assert not [name for name in metrics if "power" in name]
+
+    report = {"temperatures_c": {}, "cpu_percent": {"worker": None}, "memory_mb": {"worker": None}}
+    report.update(power_w=4.5, power_emulated=True, throttled=None, worker_restarts=2, lost_by_outputs=7)
+    for ago_ns, watts in ((0, 4.5), (MINUTE_NS, None)):
+        served.sink.write(result("front", health={**report, "until_ns": time.monotonic_ns() - ago_ns}))
+        metrics = served.metrics()
+        assert (metrics.get("power_watts true"), metrics["output_results_lost_total"]) == (watts, 7)
+
+
+def test_pictures_are_wanted_only_while_somebody_watches(served, monkeypatch):
+    cv2 = pytest.importorskip("cv2")
+    served.ask("/health"), served.ask("/metrics")
+    assert not served.sink.wants_pictures
+    monkeypatch.setattr(view, "WATCHED_FOR_S", 0)
+    served.front()
+    eventually(lambda: not served.sink.wants_pictures)
+    monkeypatch.setattr(view, "WATCHED_FOR_S", 60)
+    served.sink.write(
+        result("front", picture=frame_from_array(np.full((48, 64, 3), (200, 90, 10), np.uint8)))
+    )
+    jpeg = base64.b64decode(served.front()["picture"])
+    assert np.allclose(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR), (200, 90, 10), atol=3)
+    assert served.sink.wants_pictures
+
+
+def test_it_is_read_only_and_answers_only_to_its_own_names(served):
+    assert [served.ask("/", method)[0] for method in ("GET", "HEAD", "POST", "DELETE")] == [
+        200,
+        200,
+        501,
+        501,
+    ]
+    assert served.ask("/../state.py")[0] == 404
+    for host, code in {"localhost:1": 200, "[::1]:1": 200, "127.0.0.1.site.test": 403, "[": 403}.items():
+        assert served.ask("/view", Host=host)[0] == served.ask("/metrics", Host=host)[0] == code
+
+
+def test_the_metrics_path_serves_no_pictures():
+    served = Served("/metrics")
+    with contextlib.closing(served.sink):
+        assert [served.ask(path)[0] for path in ("/metrics", "/health", "/", "/view")] == [200, 503, 404, 404]
+
+
+def test_clients_that_say_nothing_make_way(served, monkeypatch):
+    monkeypatch.setattr(server._Handler, "timeout", 600)
+    with contextlib.ExitStack() as stack:
+        idle = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", served.port), 30))
+            for _ in range(server.MAX_CONNECTIONS)
+        ]
+        assert served.ask("/metrics")[0] == 200
+        assert idle[0].recv(1) == b""
+
+
+def test_a_viewer_too_many_is_told_so(served):
+    with ThreadPoolExecutor(view.MAX_VIEWERS + 1) as pool:
+        with served.sink._view._turn:  # as while a slow picture is drawn
+            asked = [pool.submit(served.ask, "/view") for _ in range(view.MAX_VIEWERS + 1)]
+            eventually(lambda: any(each.done() for each in asked))
+        assert sorted(each.result()[0] for each in asked) == [200] * view.MAX_VIEWERS + [503]
+
+
+@pytest.mark.parametrize(
+    "uri", ["http://127.0.0.1", "http://:1/page", "http://a:s3cret@[::1]:1", "http://:x"]
+)
+def test_a_wrong_address_is_explained(uri):
+    with pytest.raises(UserError, match="An HTTP output is"):
+        WebSink(uri, PIPELINES)
+
+
+def test_a_port_in_use_is_named_before_any_file_is_touched(served, tmp_path):
+    outputs = ["--out", tmp_path / "x.jsonl", "--out", f"http://127.0.0.1:{served.port}"]
+    assert f"Port {served.port} on 127.0.0.1 is in use" in refusal(
+        "run", noise_source(tmp_path), *REPLAY, *outputs
+    )
+    assert not (tmp_path / "x.jsonl").exists()
+
+
+@pytest.mark.parametrize("out", ["mqtt://127.0.0.1:{}", "http://127.0.0.1:{}/metrics"])
+def test_the_simulator_feeds_no_network_unless_it_is_named(served, out):
+    assert "sim:road" in refusal("run", "--out", out.format(served.port))

@@ -125,6 +125,20 @@ def test_pictures_are_wanted_only_while_somebody_watches(served, monkeypatch):
     assert served.sink.wants_pictures
 
 
+def test_closing_waits_for_the_drawing_in_hand(served, monkeypatch):
+    pytest.importorskip("cv2")
+    steps = []
+    monkeypatch.setattr(
+        view, "draw_overlay", lambda _: steps.append("began") or time.sleep(0.1) or steps.append("ended")
+    )
+    served.sink.write(result("front"))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(served.front)
+        eventually(lambda: steps)
+        served.sink.close()
+        assert steps == ["began", "ended"]
+
+
 def test_it_is_read_only_and_answers_only_to_its_own_names(served):
     assert [served.ask("/", method)[0] for method in ("GET", "HEAD", "POST", "DELETE")] == [
         200,

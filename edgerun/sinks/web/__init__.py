@@ -82,6 +82,8 @@ class WebSink(Sink):
 
     def close(self) -> None:
         self._close()
+        if self._view:
+            self._view.close()
 
 
 def _parse(uri: str) -> tuple[str, int, str]:

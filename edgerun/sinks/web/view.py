@@ -39,7 +39,7 @@ class View:
         except UserError as error:
             self._no_pictures = str(error)
         self._places, self._turn = threading.Semaphore(MAX_VIEWERS), threading.Lock()
-        self._snapshot = b""
+        self._snapshot, self._closed = b"", threading.Event()
         self._made_s = self._next_s = self._cycle_s = self._watched_until_s = 0.0
         self._pictures: dict[str, tuple[int, str | None]] = {}  # by pipeline, with its record's seq
 
@@ -54,16 +54,23 @@ class View:
             return Reply(message.encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
         try:
             asked_s = time.monotonic()
+            self._watched_until_s = asked_s + WATCHED_FOR_S + 2 * self._cycle_s
             with self._turn:
                 if self._made_s < asked_s:
+                    if self._closed.wait(max(self._next_s - time.monotonic(), 0)):
+                        return Reply(b"the daemon has stopped", status=HTTPStatus.SERVICE_UNAVAILABLE)
                     self._make()
                 return Reply(self._snapshot, "application/json")
         finally:
             self._places.release()
 
+    def close(self) -> None:
+        """Wait for the drawing in hand: the process aborts if Python ends while a thread is in OpenCV."""
+        self._closed.set()
+        with self._turn:
+            pass
+
     def _make(self) -> None:
-        self._watched_until_s = time.monotonic() + WATCHED_FOR_S + 2 * self._cycle_s
-        time.sleep(max(self._next_s - time.monotonic(), 0))
         started_s = time.monotonic()
         # Encoded one at a time, as the loop cannot run during one call.
         pipelines = ",".join(_encode(self._describe(state)) for state in self._states)

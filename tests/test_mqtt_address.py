@@ -1,11 +1,13 @@
 """What an MQTT output's address means. tests/system has the real broker."""
 
 import socket
+import sys
 
 import pytest
 
 from edgerun.errors import UserError, redact
 from edgerun.sinks.mqtt.broker import PASSWORD_VARIABLE, USER_VARIABLE, parse_broker
+from edgerun.sinks.outputs import kind_of, make_sink
 
 
 @pytest.fixture(autouse=True)
@@ -73,3 +75,16 @@ def test_a_password_with_a_bare_mark_is_taken_whole_or_refused_unquoted(start, m
 def test_a_wrong_address_is_explained(uri, words):
     with pytest.raises(UserError, match=words):
         parse_broker(uri)
+
+
+def test_a_misspelt_address_keeps_its_password():
+    with pytest.raises(UserError, match=r"'mqtt:\*\*\*@broker.test'"):
+        kind_of("mqtt:/car:s3cret@broker.test")
+
+
+def test_a_missing_library_is_named(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("edgerun.sinks.mqtt")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "paho.mqtt.client", None)
+    with pytest.raises(UserError, match=r"paho.*edgerun\[sinks\]"):
+        make_sink("mqtt://broker.test", [])

@@ -53,7 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         action="append",
         metavar="URI",
-        help="- (the default), x.jsonl, x.mp4 or folder/; may be repeated",
+        help="- (the default), x.jsonl, x.mcap, x.mp4, folder/, zenoh:KEY, mqtt://HOST/TOPIC, or "
+        "http://127.0.0.1:8080 for a live page and metrics; may be repeated",
     )
     add("--config", type=Path, metavar="FILE", help="a TOML file of [[pipeline]] tables; options override it")
     add_input_arguments(parser)

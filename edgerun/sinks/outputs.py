@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import re
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
@@ -43,7 +44,7 @@ def kind_of(uri: str) -> Kind:
     key = scheme_of(uri) or _key_of_path(without_options(uri))
     if key not in KINDS:
         *examples, last = (kind.example for kind in KINDS.values() if kind.example)
-        shown = uri.rpartition("@")[2] if ":" in uri else uri  # a misspelt address cannot be redacted
+        shown = re.sub(":.*@", ":***@", uri)  # `redact` does not know a misspelt address
         raise UserError(f"Cannot tell what to write to '{shown}'. Give {', '.join(examples)} or {last}.")
     return KINDS[key]
 

@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 RETRY_NS = NS_PER_S // 2
 REFUSED_RETRY_NS = 5 * NS_PER_S
 NO_ANSWER_LIFE_NS = NS_PER_S  # of a `stale` or `fault` record
-BYTES_PER_PING = 32_768  # all that a slow link is given before it must catch up
+# Between two pings a link is given what it carries in this time, so that a slow one builds up no queue.
+BATCH_NS, LEAST_BATCH_BYTES = NS_PER_S // 4, 16_384
 
 
 class MqttSink(Sink):
@@ -44,6 +45,7 @@ class MqttSink(Sink):
         self._connection: Connection | None = None
         self._problem: str | None = None
         self._retry_ns = self._confirmed_ns = self._unconfirmed = self._unconfirmed_bytes = 0
+        self._batch_bytes = LEAST_BATCH_BYTES
 
     def open(self, real_time: bool) -> None:
         self._real_time = real_time
@@ -90,7 +92,7 @@ class MqttSink(Sink):
 
     def _send(self, connection: Connection, result: Result) -> bool:
         payload = to_json(result)
-        if self._confirmed_ns < result.publish_ns or self._unconfirmed_bytes > BYTES_PER_PING:
+        if self._confirmed_ns < result.publish_ns or self._unconfirmed_bytes > self._batch_bytes:
             self._confirm(connection)
         if self._real_time and time.monotonic_ns() > _expiry_ns(result):
             return False
@@ -100,8 +102,12 @@ class MqttSink(Sink):
         return True
 
     def _confirm(self, connection: Connection) -> None:
+        asked_ns = time.monotonic_ns()
         connection.confirm()
-        self._confirmed_ns, self._unconfirmed, self._unconfirmed_bytes = time.monotonic_ns(), 0, 0
+        self._confirmed_ns = time.monotonic_ns()
+        carried_bytes = self._unconfirmed_bytes * BATCH_NS // (self._confirmed_ns - asked_ns + 1)
+        self._batch_bytes = max(carried_bytes, LEAST_BATCH_BYTES)
+        self._unconfirmed = self._unconfirmed_bytes = 0
 
     def _connect(self) -> Connection:
         self._connection = Connection(self._broker, self._topic, self._client_id)

@@ -23,6 +23,7 @@ from edgerun.sinks.web.state import SLICE_NS, SLICES, PipelineState
 MAX_VIEWERS = 8
 MAX_RATE_HZ = 15
 MAX_BUSY_SHARE = 0.25  # a slow or busy board shows fewer pictures, and keeps its periods
+MAX_REST_S = 0.6  # so that a change of status is not kept from the page
 WATCHED_FOR_S = 2.0
 PICTURE_WIDTH_PX, JPEG_QUALITY = 1280, 80
 _ABOUT = ("model", "runner", "emulated", "origin", "rate_hz")
@@ -75,7 +76,8 @@ class View:
         # Encoded one at a time, as the loop cannot run during one call.
         pipelines = ",".join(_encode(self._describe(state)) for state in self._states)
         self._made_s = time.monotonic()
-        self._cycle_s = max((self._made_s - started_s) / MAX_BUSY_SHARE, 1 / MAX_RATE_HZ)
+        cost_s = self._made_s - started_s
+        self._cycle_s = max(min(cost_s / MAX_BUSY_SHARE, cost_s + MAX_REST_S), 1 / MAX_RATE_HZ)
         self._next_s = started_s + self._cycle_s
         daemon = {
             "host": socket.gethostname(),

@@ -5,6 +5,7 @@ import { plotLines, plotStatuses } from "./plots.js";
 const SILENCE_MS = 1000; // beyond the daemon's own pace
 const GIVE_UP_MS = 10000;
 const RETRY_MS = 500;
+const LEAST_CYCLE_MS = 50;
 const PLOT_MS = 250;
 const GOLDEN_TURN = 0.618034;
 const HEADLINES = { stale: "No fresh answer", fault: "Fault", unknown: "No connection" };
@@ -170,13 +171,15 @@ async function refresh() {
 
 async function watch() {
   for (;;) {
+    const startedAt = performance.now();
     // A tab that nobody sees asks for nothing, and has no old answer to show on their return.
     const problem = document.hidden ? "paused while this tab was hidden" : await refresh();
     if (problem) {
       clearTimeout(watchdog);
       showLost(problem);
-      await new Promise((resume) => setTimeout(resume, RETRY_MS));
     }
+    const pauseMs = problem ? RETRY_MS : startedAt + LEAST_CYCLE_MS - performance.now();
+    await new Promise((resume) => setTimeout(resume, pauseMs));
   }
 }
 

@@ -13,9 +13,11 @@ from edgerun.errors import UserError
 from edgerun.package import MANIFEST
 
 DEFAULT_DETECTOR = "yolo-fastest-xl"
+DEFAULT_STEREO = "sgbm"
 SIMULATOR_MODEL = "road-sim"
 MODELS_BY_SIMULATOR = {
     "sim:road": SIMULATOR_MODEL,
+    "sim:stereo": SIMULATOR_MODEL,
     "events:sim:road": "road-events",
     "sim:hyperspectral": "road-spectra",
 }

@@ -23,10 +23,19 @@ def _pair(text: str) -> tuple[str, str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     scored = parser.add_mutually_exclusive_group(required=True)
     scored.add_argument("--model", metavar="M", help="a package folder or catalogue name")
-    scored.add_argument("--results", type=Path, metavar="FILE", help="records that 'edgerun run' wrote")
+    scored.add_argument(
+        "--results",
+        type=Path,
+        metavar="FILE",
+        help="records that 'edgerun run' wrote; for stereo, its folder",
+    )
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="DIR", help="a labelled data set, as it was published")
-    add("--split", metavar="NAME", help="default: val, or else test, where DIR has splits")
+    add(
+        "--split",
+        metavar="NAME",
+        help="default: val, or else test, where DIR has splits; for stereo also first:N, last:N",
+    )
     add("--json", action="store_true", help="print one JSON object")
     add("--classes", default="", metavar="A,B", help="the data set's classes to score")
     add("--map", action="append", type=_pair, default=[], metavar="A=B", help="the model's A is the data's B")

@@ -13,7 +13,7 @@ from edgerun.package import MANIFEST, Manifest
 
 _PRESETS = (
     "yolov3, yolov3-tiny, yolo-fastest, yolov5, yolox, yolov8, yolo11, segmentation, espnet-camvid, "
-    "espnet-cityscapes, hsi-drive, twinlitenet, yolov1-events"
+    "espnet-cityscapes, hsi-drive, twinlitenet, disparity, yolov1-events"
 )
 
 log = logging.getLogger(__name__)

@@ -68,6 +68,8 @@ class _Map:
         if placement[4:] != self._size:  # a matcher takes smaller frames as they are, and packs its rows
             stored = np.ndarray((placement.height, placement.width), stored.dtype, stored)
         disparity = self._tensor.dequantise(stored)
+        if self._tensor.quantised:  # the highest value stands for anything nearer too
+            disparity[stored == np.iinfo(stored.dtype).max] = -1
         with np.errstate(invalid="ignore"):
             if np.isnan(disparity.max()):
                 raise Fault(f"The output {self._tensor} holds values that are not numbers.")
@@ -81,7 +83,8 @@ class DisparityDecoder:
         if input.kind != "stereo":
             raise UserError('it needs a model that takes pairs. Set input.kind = "stereo".')
         self._maps = (_Scores if len(outputs) == 2 else _Map)(outputs, input.size)
-        self._spread, self._nearest = (functools.lru_cache(maxsize=2)(each) for each in (Spread, Nearest))
+        self._spread = functools.lru_cache(maxsize=2)(Spread)
+        self._nearest = functools.lru_cache(maxsize=2)(Nearest)
 
     def __call__(self, arrays: Sequence[np.ndarray], placement: Placement) -> Depth:
         disparity, confidence = self._maps(arrays, placement)

@@ -1,4 +1,4 @@
-"""Boxes, masks and the status, drawn over a frame."""
+"""Boxes, masks, depth and the status, drawn over a frame."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ def draw_overlay(result: Result) -> np.ndarray | None:
     canvas = picture_of(result.picture)
     for position, mask in enumerate(result.masks):
         _tint(cv2, canvas, mask, position)
+    if result.depth:
+        from edgerun.draw.depth import draw_depth
+
+        draw_depth(cv2, canvas, result.depth, MASK_OPACITY, as_inset=bool(result.masks))
     for found in reversed(result.detections or ()):
         _outline(cv2, canvas, found)
     if result.reason:
@@ -78,7 +82,8 @@ def _outline(cv2: Any, canvas: np.ndarray, found: Detection) -> None:
     left, top, right, bottom = (round(edge) for edge in found.xyxy)
     colour = tuple(_COLOURS_BGR[found.class_id % 256].tolist())
     cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(round(canvas.shape[1] / 600), 1))
-    _caption(cv2, canvas, f"{found.label} {found.score:.2f}", left, top, colour)
+    distance = f" {found.distance_m:.1f} m" if found.distance_m else ""
+    _caption(cv2, canvas, f"{found.label} {found.score:.2f}{distance}", left, top, colour)
 
 
 def _caption(

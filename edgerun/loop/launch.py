@@ -36,6 +36,13 @@ def refuse_to_fetch(name: str) -> Path:
     )
 
 
+def _default_models(source: SourceConfig, settings: RunnerSettings) -> list[str]:
+    if not source.is_stereo:
+        return [_default_model(source, settings)]
+    detector = catalogue.MODELS_BY_SIMULATOR.get(source.uri.lower())
+    return [catalogue.DEFAULT_STEREO, *([detector] if detector else [])]
+
+
 def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:
     uri = source.uri
     if uri.lower() in catalogue.MODELS_BY_SIMULATOR:
@@ -51,7 +58,7 @@ def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:
 def load_packages(pipeline: PipelineConfig, settings: RunnerSettings, fetch: Fetch) -> list[Package]:
     packages = [
         load_package(catalogue.find_model(name) or fetch(name), pipeline.package_overrides)
-        for name in pipeline.model or [_default_model(pipeline.source, settings)]
+        for name in pipeline.model or _default_models(pipeline.source, settings)
     ]
     names = [package.manifest.name for package in packages]
     if len(set(names)) < len(names):

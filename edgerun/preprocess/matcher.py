@@ -10,8 +10,9 @@ import numpy as np
 
 from edgerun.frame import Frame, Placement
 from edgerun.inputs import ModelInput
-from edgerun.preprocess import make_preprocessor
+from edgerun.inputs.stereo import StereoInput
 from edgerun.preprocess.base import Preprocessor
+from edgerun.preprocess.stereo import StereoPreprocessor
 from edgerun.tensor import TensorSpec
 
 
@@ -33,5 +34,5 @@ class MatcherPreprocessor(Preprocessor):
     def _make(self, frame_size: tuple[int, int]) -> Preprocessor:
         ratio = min(1, *(most / length for most, length in zip(self.input.size, frame_size)))
         width, height = (max(round(length * ratio), 1) for length in frame_size)
-        input = replace(self.input, size=(width, height))
-        return make_preprocessor(input, replace(self.tensor, shape=(1, 2 * height, width, 3)))
+        input = StereoInput((width, height), std=(1, 1, 1))
+        return StereoPreprocessor(input, replace(self.tensor, shape=(1, 2 * height, width, 3)))

@@ -59,6 +59,7 @@ class SgbmRunner(Runner):
             steps = self._matcher.compute(left, right)
         except self._cv2.error as error:
             raise Fault(f"OpenCV's matcher failed: {str(error).strip()}") from None
+        steps[steps == 0] = -_STEPS_PER_PX  # the end of the search, where featureless sky lands
         np.multiply(steps, np.float32(1 / _STEPS_PER_PX), out)
 
 

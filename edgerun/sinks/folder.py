@@ -1,10 +1,10 @@
-"""A folder of overlays and masks, named after their frames."""
+"""A folder of overlays, masks and depth maps, named after their frames."""
 
 from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Sequence
+from typing import Iterable, Sequence
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from edgerun.config.uri import options_of, without_options
 from edgerun.draw.overlay import draw_overlay, resize_mask
 from edgerun.files import written_whole
 from edgerun.opencv import load_opencv
+from edgerun.pfm import encode_pfm
 from edgerun.result import OK, FrameInfo, Result
 from edgerun.sinks.base import Sink
+from edgerun.sinks.depth_files import DEPTH_ENDINGS, depth_files
 from edgerun.sinks.rotation import FolderParts, Limits
 
 _OVERLAY = "overlay.jpg"
@@ -30,7 +32,7 @@ class FolderSink(Sink):
         self._size_bytes = 0
         self._cv2 = load_opencv("Writing overlays and masks")
         self._names_by_stem: dict[str, str] = {}
-        self._endings = {_OVERLAY, _MASK}
+        self._endings = {_OVERLAY, _MASK, *DEPTH_ENDINGS}
 
     def open(self, real_time: bool) -> None:
         self._folder = self._parts.start()
@@ -43,15 +45,18 @@ class FolderSink(Sink):
         stem = self._stem(result.frame)
         overlay = draw_overlay(result) if result.status == OK else None
         if overlay is None:
-            for ending in self._endings:  # an earlier run's answer must not pass for this one's
-                with contextlib.suppress(FileNotFoundError):
-                    (self._folder / f"{stem}.{ending}").unlink()
+            self._remove(stem, self._endings)
             return
         self._save(stem, _OVERLAY, overlay)
         for mask in result.masks:
             output = "".join(letter if letter.isalnum() or letter in "-_." else "_" for letter in mask.name)
             class_ids = resize_mask(mask, overlay.shape[1], overlay.shape[0])
             self._save(stem, f"{output}.{_MASK}" if len(result.masks) > 1 else _MASK, class_ids)
+        if result.depth:
+            files = depth_files(self._cv2, result.depth)
+            self._remove(stem, set(DEPTH_ENDINGS) - set(files))
+            for ending, values in files.items():
+                self._save(stem, ending, values)
 
     def close(self) -> None:
         self._parts.finish()
@@ -65,10 +70,18 @@ class FolderSink(Sink):
             stem += Path(frame.name).suffix or "_"
         return stem
 
+    def _remove(self, stem: str, endings: Iterable[str]) -> None:
+        """An earlier run's answer must not pass for this one's."""
+        for ending in endings:
+            with contextlib.suppress(FileNotFoundError):
+                (self._folder / f"{stem}.{ending}").unlink()
+
     def _save(self, stem: str, ending: str, picture: np.ndarray) -> None:
         self._endings.add(ending)
         path = self._folder / f"{stem}.{ending}"
+        is_pfm = path.suffix == ".pfm"  # which OpenCV writes only from 4.0
+        encoded = encode_pfm(picture) if is_pfm else self._cv2.imencode(path.suffix, picture)[1]
         with written_whole(path) as draft:
-            size_bytes = draft.write_bytes(self._cv2.imencode(path.suffix, picture)[1])
+            size_bytes = draft.write_bytes(encoded)
         self._parts.note_file(path.name, size_bytes)
         self._size_bytes += size_bytes

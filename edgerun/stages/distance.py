@@ -18,6 +18,7 @@ _SAMPLES_A_SIDE = 16
 _RING_GAP = 0.15  # of the box's size: matchers smear an object a little past its edge
 # A surface is this many bins of log(disparity + softening): 4% either way, but never under a quarter pixel.
 _SURFACE_BINS, _BIN_WIDTH, _SOFTENING_PX = 5, 0.016, 6.0
+_NOISE_PX = 0.5
 _MOST_PX = 1 << 14
 
 
@@ -58,7 +59,7 @@ def _sample(boxes: np.ndarray, depth: Depth) -> np.ndarray:
 
 
 def _object_disparities(samples_px: np.ndarray, doffs_px: float) -> np.ndarray:
-    """The median disparity of each box's own surface, or NaN if it has none."""
+    """The disparity of each box's own surface, or NaN if it has none."""
     known, inner = np.isfinite(samples_px), len(_WEIGHTS)
     shifted_px = np.where(known, samples_px + np.float32(doffs_px), 0).clip(0, _MOST_PX)
     bins = (np.log1p(shifted_px / _SOFTENING_PX) / _BIN_WIDTH).astype(np.intp)
@@ -67,10 +68,17 @@ def _object_disparities(samples_px: np.ndarray, doffs_px: float) -> np.ndarray:
     around = _surface_shares(bins[:, inner:], ring / np.maximum(ring.sum(1, keepdims=True), 1), count)
     # A surface that is commoner around the box than in it shows through an object that was not matched.
     merits = np.where(inside >= np.maximum(0.9 * around, MIN_SHARE), inside * (1.2 - around) ** 2, 0)
-    chosen = known[:, :inner] & (np.abs(bins[:, :inner] - merits.argmax(1)[:, None]) <= _SURFACE_BINS // 2)
-    ordered_px = np.sort(np.where(chosen, samples_px[:, :inner], np.float32("inf")))
-    medians_px = ordered_px[np.arange(len(chosen)), chosen.sum(1) // 2]
-    return np.where(merits.any(1), medians_px, np.float32("nan"))
+    centres = merits.argmax(1)[:, None]
+    near_px = _near_side(np.where(known, samples_px, -1)[:, :inner], bins[:, :inner] - centres)
+    return np.where(merits.any(1), near_px, np.float32("nan"))
+
+
+def _near_side(samples_px: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Of the surface at bin 0: a car's bumper rather than its boot, but not the matcher's noise."""
+    chosen = (samples_px >= 0) & (bins >= -(_SURFACE_BINS // 2)) & (bins <= _SURFACE_BINS)
+    ordered_px, counts = -np.sort(np.where(chosen, -samples_px, 1)), chosen.sum(1)
+    median_px, decile_px = (ordered_px[np.arange(len(counts)), counts // part] for part in (2, 10))
+    return np.maximum(median_px, decile_px - _NOISE_PX)
 
 
 def _surface_shares(bins: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

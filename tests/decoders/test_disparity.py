@@ -113,6 +113,13 @@ def test_a_quantised_map_of_half_the_size_is_scaled_to_the_frame(shape):
     assert np.array_equal(depth.disparity_px, np.full((9, 32), 6))
 
 
+def test_a_quantised_map_at_its_limit_may_hide_something_nearer():
+    tensor = TensorSpec("map", (1, 1, 1, 2), "uint8", scale=0.5)
+    decoder = build_decoder(oracle.stereo_manifest((2, 1)), [tensor])
+    depth = decoder.depth([np.array([[[[254, 255]]]], np.uint8)], Placement(2, 1, 0, 0, 2, 1))
+    np.testing.assert_array_equal(depth.disparity_px, [[127, np.nan]])
+
+
 @pytest.mark.parametrize(
     "shapes",
     [

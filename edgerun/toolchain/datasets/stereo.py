@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgerun.errors import UserError
-from edgerun.pfm import decode_pfm
-from edgerun.sources.images import decode_image, list_images
+from edgerun.pfm import KITTI_STEPS_PER_PX, decode_pfm
+from edgerun.sources.images import list_images
 from edgerun.toolchain.datasets.files import (
     by_key,
     entries,
@@ -21,18 +21,13 @@ from edgerun.toolchain.datasets.files import (
     subfolder,
     subfolders,
 )
+from edgerun.toolchain.importing.files import read_bytes
+from edgerun.toolchain.importing.frames import read_image
+from edgerun.toolchain.importing.pairs import VIEW_FOLDERS, VIEW_STEMS, require_size
 
 DISPARITY_SUFFIXES = (".pfm", ".png")
-_KITTI_STEPS_PER_PX = 256
-# The names of each folder or file, the preferred first: truth that includes occluded pixels, colour views.
-_VIEW_FOLDERS = (
-    ("image_2", "image_3"),
-    ("colored_0", "colored_1"),
-    ("image_0", "image_1"),
-    ("left", "right"),
-)
+# The preferred come first: truth that includes occluded pixels.
 _TRUTH_FOLDERS = ("disp_occ_0", "disp_noc_0", "disp_occ", "disp_noc", "disparity", "disp")
-_VIEW_STEMS = (("im0", "im1"), ("left", "right"))
 _TRUTH_STEMS = ("disp0gt", "disp0", "disp_left", "disparity", "disp")
 _SCENEFLOW_PASSES = tuple(f"frames_{name}pass{kind}" for name in ("final", "clean") for kind in ("", "_webp"))
 
@@ -44,17 +39,10 @@ class PairFiles(NamedTuple):
     truth: Path
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Copy it again.") from None
-
-
 def read_disparity(path: Path) -> np.ndarray:
     """A PFM file, or a PNG in KITTI's encoding, as float32 pixels with NaN for unknown."""
     if path.suffix.lower() == ".pfm":
-        values = decode_pfm(_read_bytes(path))
+        values = decode_pfm(read_bytes(path))
         if values is None:
             raise UserError(f"{path} is cut short, or not a PFM file of one channel. Copy it again.")
         values[np.isinf(values) | (values < 0)] = np.nan
@@ -63,14 +51,11 @@ def read_disparity(path: Path) -> np.ndarray:
         if not image.mode.startswith("I"):
             raise UserError(f"{path} is not a 16-bit grey PNG. Save disparities times 256 as one, or as PFM.")
         steps = np.asarray(image)
-    return np.where(steps > 0, steps.astype(np.float32) / _KITTI_STEPS_PER_PX, np.float32("nan"))
+    return np.where(steps > 0, steps.astype(np.float32) / KITTI_STEPS_PER_PX, np.float32("nan"))
 
 
 def _read_rgb(path: Path) -> np.ndarray:
-    picture = decode_image(_read_bytes(path))
-    if picture is None:
-        raise UserError(f"{path} is cut short, too large or not an image. Copy it again.")
-    return np.ascontiguousarray(picture[..., ::-1])
+    return np.ascontiguousarray(read_image(path)[..., ::-1])
 
 
 class StereoSet:
@@ -84,7 +69,7 @@ class StereoSet:
         self.images = [each.left for each in self.files]
         self.sizes = [image_size(left) for left in progress(self.images, "Checking pairs")]  # width, height
         for each, size in zip(self.files, self.sizes):
-            _require_size(each.right, image_size(each.right), each.left, size)
+            require_size(each.right, image_size(each.right), each.left, size)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -97,7 +82,7 @@ class StereoSet:
         """Float32 pixels, NaN where the truth is unknown."""
         _, left, _, truth = self.files[index]
         values = read_disparity(truth)
-        _require_size(truth, values.shape[::-1], left, self.sizes[index])
+        require_size(truth, values.shape[::-1], left, self.sizes[index])
         return values
 
     def subset(self, indices: Iterable[int]) -> StereoSet:
@@ -108,15 +93,6 @@ class StereoSet:
         if not 0 < count <= len(self):
             raise UserError(f"The data set has {len(self)} pairs. Choose from 1 to that many, not {count}.")
         return StereoSet(self.files[:count] if end == "first" else self.files[-count:])
-
-
-def _require_size(path: Path, size: Sequence[int], left: Path, left_size: Sequence[int]) -> None:
-    if tuple(size) != tuple(left_size):
-        raise UserError(
-            "{} is {}x{}, but its left view {} is {}x{}. Give files of one size.".format(
-                path, *size, left, *left_size
-            )
-        )
 
 
 def _in_folders(left: Path, right: Path, truth: Path, prefix: str = "") -> list[PairFiles]:
@@ -135,7 +111,7 @@ def _in_folders(left: Path, right: Path, truth: Path, prefix: str = "") -> list[
 
 def _find_folders(folder: Path) -> Callable[[], StereoSet] | None:
     truth = subfolder(folder, *_TRUTH_FOLDERS)
-    for names in _VIEW_FOLDERS if truth else ():
+    for names in VIEW_FOLDERS if truth else ():
         left, right = (subfolder(folder, name) for name in names)
         if left and right and truth:
             return partial(_open_folders, left, right, truth)
@@ -150,7 +126,7 @@ def _scene(folder: Path) -> PairFiles | None:
     """One pair to a folder, as Middlebury has them."""
     by_stem = {path.stem.lower(): path for path in entries(folder) if path.suffix}
     truth = next((by_stem[stem] for stem in _TRUTH_STEMS if stem in by_stem), None)
-    for left, right in _VIEW_STEMS:
+    for left, right in VIEW_STEMS:
         if truth and left in by_stem and right in by_stem:
             return PairFiles(folder.resolve().name, by_stem[left], by_stem[right], truth)
     return None

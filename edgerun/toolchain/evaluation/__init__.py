@@ -8,19 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from edgerun.errors import UserError
+from edgerun.inputs.events import EventsInput
 from edgerun.result import FAULT, OK, STALE
-from edgerun.toolchain.datasets import Dataset, DetectionSet, SegmentationSet, list_splits, open_dataset
+from edgerun.toolchain.datasets import (
+    Dataset,
+    DetectionSet,
+    SegmentationSet,
+    StereoSet,
+    list_splits,
+    open_dataset,
+)
 from edgerun.toolchain.datasets.files import and_others, progress
 from edgerun.toolchain.datasets.moments import KittiMoments
 from edgerun.toolchain.evaluation.answers import Answers
 from edgerun.toolchain.evaluation.boxes import BoxScorer
+from edgerun.toolchain.evaluation.disparities import DisparityScorer, read_folder
 from edgerun.toolchain.evaluation.masks import MaskScorer
 from edgerun.toolchain.evaluation.matching import Choices
-from edgerun.toolchain.evaluation.on_events import events_input, run_on_frames
+from edgerun.toolchain.evaluation.on_events import model_input, run_on_frames
 from edgerun.toolchain.evaluation.records import read_records
 from edgerun.toolchain.evaluation.running import run_model
 
-__all__ = ["Choices", "evaluate", "evaluate_records", "open_held_out", "score"]
+__all__ = ["Choices", "evaluate", "evaluate_records", "make_scorer", "open_held_out", "score"]
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +59,7 @@ def evaluate(
     dataset = open_held_out(data)
     emulation = [("board", board), ("emulate", True)] if board else []
     settings = [*emulation, *settings]
-    if isinstance(dataset, DetectionSet) and (input := events_input(package, settings)):
+    if isinstance(dataset, DetectionSet) and isinstance(input := model_input(package, settings), EventsInput):
         moments = KittiMoments(dataset)
         frames = (moments.moment(index, input.age_us).events for index in range(len(moments)))
         with run_on_frames(package, frames, settings) as answers:
@@ -61,7 +70,20 @@ def evaluate(
 
 def evaluate_records(records: Path, data: Path | Dataset, choices: Choices = _BY_NAME) -> dict[str, Any]:
     dataset = open_held_out(data)
-    return score(dataset, read_records(records, dataset), choices)
+    answers = (
+        read_folder(records, dataset) if isinstance(dataset, StereoSet) else read_records(records, dataset)
+    )
+    return score(dataset, answers, choices)
+
+
+def make_scorer(
+    dataset: Dataset, answers: Answers, choices: Choices = _BY_NAME
+) -> BoxScorer | MaskScorer | DisparityScorer:
+    if isinstance(dataset, StereoSet):
+        return DisparityScorer(dataset, choices)
+    if isinstance(dataset, SegmentationSet):
+        return MaskScorer(dataset, choices)
+    return BoxScorer(dataset, answers, choices)
 
 
 def score(dataset: Dataset, answers: Answers, choices: Choices = _BY_NAME) -> dict[str, Any]:
@@ -69,11 +91,7 @@ def score(dataset: Dataset, answers: Answers, choices: Choices = _BY_NAME) -> di
         raise UserError(
             "The replay runner repeats one stored answer, so it has no accuracy. Drop latency_ms."
         )
-    scorer = (
-        MaskScorer(dataset, choices)
-        if isinstance(dataset, SegmentationSet)
-        else BoxScorer(dataset, answers, choices)
-    )
+    scorer = make_scorer(dataset, answers, choices)
     unanswered = dict.fromkeys(range(len(dataset)), ("missing", "it has no record"))
     for answer in progress(answers.each, "Scoring", len(dataset)):
         if answer.status == OK:

@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from edgerun.result import Detection, Mask
+import numpy as np
+
+from edgerun.result import MIN_CONFIDENCE, Depth, Detection, Mask
+
+
+class Disparities(NamedTuple):
+    px: np.ndarray  # NaN where there is none
+    trusted: np.ndarray
+
+    @classmethod
+    def of(cls, depth: Depth | None) -> Disparities | None:
+        return depth and cls(depth.disparity_px, depth.confidence >= MIN_CONFIDENCE)
 
 
 class Answer(NamedTuple):
@@ -15,6 +26,7 @@ class Answer(NamedTuple):
     reason: str | None
     detections: list[Detection] | None
     masks: list[Mask]
+    disparities: Disparities | None = None
 
 
 @dataclass
@@ -22,8 +34,8 @@ class Answers:
     """`each` gives an image at most once, and may leave some out."""
 
     model: str
-    runner: str
-    emulated: bool
+    runner: str | None  # these two are None for a folder of results
+    emulated: bool | None
     board: str | None
     box_labels: Sequence[str] | None  # None if the model finds no boxes
     knows_every_label: bool  # records name only the classes that they hold

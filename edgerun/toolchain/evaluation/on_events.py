@@ -1,4 +1,4 @@
-"""Runs a model on frames that are made in memory, such as the events before each labelled picture."""
+"""Runs a model on frames that are made in memory, such as pairs, or the events before a labelled picture."""
 
 from __future__ import annotations
 
@@ -11,22 +11,21 @@ from edgerun import catalogue
 from edgerun.clock import Clock
 from edgerun.config.daemon import load_config
 from edgerun.frame import Frame
-from edgerun.inputs.events import EventsInput
+from edgerun.inputs import ModelInput
 from edgerun.loop.engine import Engine
 from edgerun.loop.launch import Launch, refuse_to_fetch
 from edgerun.package import load_package
 from edgerun.result import FAULT, OK
-from edgerun.toolchain.evaluation.answers import Answer, Answers
+from edgerun.toolchain.evaluation.answers import Answer, Answers, Disparities
 from edgerun.toolchain.evaluation.running import answers_of, eval_settings
 
 Settings = Iterable[tuple[str, Any]]
 
 
-def events_input(model: Path | str, settings: Settings) -> EventsInput | None:
-    """The model's input, with `settings` laid over it, if it takes events."""
+def model_input(model: Path | str, settings: Settings) -> ModelInput | None:
+    """With `settings` laid over it. None for a catalogue model that is not fetched, which takes pictures."""
     folder, (pipeline,) = catalogue.find_model(model), load_config(None, eval_settings(settings)).pipeline
-    input = folder and load_package(folder, pipeline.package_overrides).manifest.input
-    return input if isinstance(input, EventsInput) else None
+    return load_package(folder, pipeline.package_overrides).manifest.input if folder else None
 
 
 @contextlib.contextmanager
@@ -40,4 +39,5 @@ def run_on_frames(model: Path | str, frames: Iterable[Frame], settings: Settings
 
 def _answer(engine: Engine, frames: Iterable[Frame]) -> Iterator[Answer]:
     for position, job in enumerate(map(engine.answer, frames)):
-        yield Answer(position, FAULT if job.problem else OK, job.problem or None, job.detections, job.masks)
+        found = job.detections, job.masks, Disparities.of(job.depth)
+        yield Answer(position, FAULT if job.problem else OK, job.problem or None, *found)

@@ -18,6 +18,11 @@ _TITLES = {
     "iou": "IoU",
     "miou": "mIoU",
     "pixel_accuracy": "pixel accuracy",
+    "epe": "EPE",
+    "d1": "D1",
+    "coverage": "coverage",
+    "covered_epe": "EPE where covered",
+    "covered_d1": "D1 where covered",
 }
 _FORMS = ("mean", "global", "weighted")
 
@@ -34,14 +39,16 @@ def _rows(named: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> lis
 
 def format_figures(figures: Mapping[str, Any]) -> str:
     """The headline comes last, where a long table cannot scroll it away."""
-    columns = list(next(iter(figures["classes"].values())))
-    table = [["class", *(_TITLES.get(key, key) for key in columns)], *_rows(figures["classes"], columns)]
+    heading, named = ("pair", figures["pairs"]) if "pairs" in figures else ("class", figures["classes"])
+    columns = list(next(iter(named.values())))
+    table = [[heading, *(_TITLES.get(key, key) for key in columns)], *_rows(named, columns)]
     table += _rows({f"({form})": figures[form] for form in _FORMS if form in figures}, columns)
-    where = f"the {figures['runner']} runner" + (f" ({figures['board']})" if figures["board"] else "")
-    mark = "  [EMULATED]" * figures["emulated"]
+    where = f" on the {figures['runner']} runner" if figures["runner"] else ""
+    where += f" ({figures['board']})" if figures["board"] else ""
+    mark = "  [EMULATED]" if figures["emulated"] else ""
     lines = [
         *figures["notes"],
-        f"{figures['model']} on {where}, {figures['frames']['ok']} of {figures['images']} images answered",
+        f"{figures['model']}{where}, {figures['frames']['ok']} of {figures['images']} images answered",
         "  ".join(f"{title} {_cell(figures[key])}" for key, title in _TITLES.items() if key in figures)
         + mark,
     ]

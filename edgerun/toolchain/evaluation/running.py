@@ -42,11 +42,12 @@ def eval_settings(settings: Iterable[tuple[str, Any]], **own: str) -> list[tuple
 
 @contextlib.contextmanager
 def run_model(model: str, images: Sequence[Path], settings: Iterable[tuple[str, Any]]) -> Iterator[Answers]:
-    if guess_kind(str(images[0])) == "events":  # each recording gives its first window
-        from edgerun.toolchain.evaluation.on_events import events_input, run_on_frames
+    from edgerun.toolchain.evaluation.on_events import model_input, run_on_frames
 
-        settings = list(settings)
-        input = events_input(model, settings)
+    settings = list(settings)
+    input = model_input(model, settings)
+    # A recording gives its first window, and a left view its pair.
+    if guess_kind(str(images[0])) == "events" or (input and input.kind == "stereo"):
         with run_on_frames(model, (read_frame(image, input) for image in images), settings) as answers:
             yield answers
         return
@@ -71,7 +72,14 @@ def answers_of(engine: Engine, each: Iterator[Answer]) -> Answers:
     detectors = build_decoder(package.manifest, bind_tensors(package, inputs, outputs)).detectors
     labels = [label for detector in detectors for label in detector.labels] or None
     return Answers(
-        engine.identity, runner.kind, runner.emulation is not None, runner.board.name, labels, True, each, []
+        engine.identity,
+        engine.runner,
+        runner.emulation is not None,
+        runner.board.name,
+        labels,
+        True,
+        each,
+        [],
     )
 
 

@@ -37,7 +37,7 @@ def fit_decoders(
     """Fill in what the model itself settles, or raise UserError. `arrays` are its outputs for a picture."""
     specs = []
     for spec in manifest.decoder:
-        fit = _fit_segmenter if spec.kind == "segmentation" else _fit_detector
+        fit = {"segmentation": _fit_segmenter, "disparity": _fit_disparity}.get(spec.kind, _fit_detector)
         specs.append(fit(spec, manifest, tensors, arrays))
     if len(specs) == 1 and not manifest.labels:
         return replace(manifest, labels=specs[0].labels, decoder=(replace(specs[0], labels=()),))
@@ -86,6 +86,13 @@ def _fit_segmenter(
     return spec
 
 
+def _fit_disparity(
+    spec: DecoderSpec, manifest: Manifest, tensors: Sequence[TensorSpec], arrays: Sequence[np.ndarray] | None
+) -> DecoderSpec:
+    build_decoder(replace(manifest, decoder=(spec,)), tensors)
+    return spec
+
+
 def _observed_scores(spec: DecoderSpec, detector: Detector, arrays: Sequence[np.ndarray]) -> str:
     if detector.joined:
         boxes = detector.heads[0].tables[0]
@@ -113,7 +120,7 @@ def widened_range(manifest: Manifest, tensor: TensorSpec, low: float, high: floa
     if spec and spec.scores != "logits" and low >= 0 and high <= 1:
         return 0.0, 1.0
     low, high = min(low, 0), max(high, 1e-6)
-    if spec is None or spec.kind == "segmentation":
+    if spec is None or spec.kind in ("segmentation", "disparity"):
         low, high = low * _HEADROOM, high * _HEADROOM
     elif high > _MAX_CELL_UNITS and len(tensor.shape) < 4:
         high = max(high, *manifest.input.size)

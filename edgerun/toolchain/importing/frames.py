@@ -21,8 +21,10 @@ from edgerun.sources.base import Needs
 from edgerun.sources.events.base import UnknownSize
 from edgerun.sources.images import decode_image
 from edgerun.sources.reading import whole_frames
+from edgerun.stereo import StereoFrame
 from edgerun.tensor import TensorSpec
 from edgerun.toolchain.importing.files import read_bytes
+from edgerun.toolchain.importing.pairs import PAIRS_ADVICE, require_size, right_view_of
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -40,7 +42,9 @@ def first_frame(config: SourceConfig, input: ModelInput | None = None) -> Frame:
 
 
 def read_frame(path: Path, input: ModelInput | None = None) -> Frame:
-    """Of a recording of events, the first whole window that `input` takes."""
+    """Of a recording of events, the first whole window that `input` takes. A pair goes by its left view."""
+    if input and input.kind == "stereo":
+        return _read_pair(path)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return frame_from_array(read_image(path))
     if not isinstance(input, EventsInput):
@@ -52,6 +56,15 @@ def read_frame(path: Path, input: ModelInput | None = None) -> Frame:
             f"{path} does not say how large its sensor is. Save its windows, and give their folder: "
             f"edgerun convert {path} windows/ --model M --set source.size=[W,H]"
         ) from None
+
+
+def _read_pair(path: Path) -> Frame:
+    left, right_path = frame_from_array(read_image(path)), right_view_of(path)
+    if right_path is None:
+        raise UserError(f"The model takes stereo pairs, and {path} has no right view. {PAIRS_ADVICE}")
+    right = frame_from_array(read_image(right_path))
+    require_size(right_path, right.pixels.upright_size, path, left.pixels.upright_size)
+    return StereoFrame.of(left, right)
 
 
 def float_input(frame: Frame, input: ModelInput) -> tuple[np.ndarray, Placement]:

@@ -21,6 +21,7 @@ from edgerun.toolchain.importing.compiled import READERS, Compiled
 from edgerun.toolchain.importing.fitting import fit_decoders
 from edgerun.toolchain.importing.labels import COCO_LABELS
 from edgerun.toolchain.importing.onnx_package import write_package
+from edgerun.toolchain.importing.pairs import stack_inputs
 from edgerun.toolchain.importing.presets import preset_table
 
 _MEASURED_KEYS = ("format", "files", "imported", "output", "quantised")
@@ -66,6 +67,8 @@ def _write_onnx(request: Request, model: onnx.ModelProto, table: dict[str, Any])
 def _read_onnx(request: Request) -> tuple[onnx.ModelProto, dict[str, Any]]:
     model = onnx_graph.read_onnx(request.file)
     table = _preset_with_metadata(request, {entry.key: entry.value for entry in model.metadata_props})
+    if table["input"].get("kind") == "stereo":
+        stack_inputs(model)
     cfg = _beside(request.file, ".cfg")
     if (
         table["decoder"][0]["kind"] == "yolov3"
@@ -130,6 +133,8 @@ def _literal(value: Any) -> Any:
 def _settle(request: Request, table: dict[str, Any], fixed_size: tuple[int, int] | None) -> dict[str, Any]:
     """Apply the user's settings to `table`. `fixed_size` is the only one that the file can take."""
     table.setdefault("name", request.file.stem)
+    if fixed_size and table["input"].get("kind") == "stereo":  # one view lies above the other
+        fixed_size = fixed_size[0], fixed_size[1] // 2
     if fixed_size:
         table["input"]["size"] = list(fixed_size)
     for key, value in request.settings.items():
@@ -186,7 +191,7 @@ def _alone(request: Request, table: dict[str, Any], compiled: Compiled) -> Manif
         outputs = tuple(OutputSpec(tensor.name, tensor.nchw_shape) for tensor in compiled.outputs)
         return fit_decoders(replace(manifest, output=outputs), compiled.outputs)
     log.info("The file does not list its tensors, so the size and the preset are checked when it first runs.")
-    if manifest.labels or manifest.decoder[0].kind == "segmentation":
+    if manifest.labels or manifest.decoder[0].kind in ("segmentation", "disparity"):
         return manifest
     log.info("Its classes are taken to be COCO's 80. If yours differ, give --labels.")
     return replace(manifest, labels=tuple(COCO_LABELS))

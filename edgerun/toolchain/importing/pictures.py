@@ -14,6 +14,7 @@ from edgerun.inputs.image import ImageInput
 from edgerun.opencv import load_opencv
 from edgerun.sources.simulator import render
 from edgerun.toolchain.importing.frames import first_frame, fitted_levels, read_frame, read_image
+from edgerun.toolchain.importing.pairs import left_views_under
 
 MAX_PICTURES = 100
 
@@ -45,6 +46,8 @@ def calibration_pictures(folder: Path | None, input: ModelInput) -> Iterator[np.
 
 
 def images_under(folder: Path, input: ModelInput) -> list[Path]:
+    if input.kind == "stereo":
+        return left_views_under(folder)
     paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in input.suffixes and p.is_file())
     if not paths:
         raise UserError(

@@ -78,6 +78,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             {"kind": "segmentation", "outputs": ["ll"], "labels": ["background", "lane line"]},
         ],
     },
+    "disparity": {"input": {"kind": "stereo"}, "decoder": [{"kind": "disparity"}]},
     "yolov1-events": {
         "input": {"kind": "events", "size": [415, 287], "fit": "stretch"},
         "decoder": [{"kind": "yolov1"}],

@@ -52,6 +52,8 @@ def detector_spans(graph: Graph, manifest: Manifest) -> dict[str, Span | None]:
     """
     spans: dict[str, Span | None] = {}
     for spec in manifest.decoder:
+        if spec.kind == "disparity" and len(spec.outputs) == 1:  # a map, whose nearest things are as rare
+            spans[spec.outputs[0]] = None
         for detector in _decoder(graph, manifest, spec).detectors if spec.kind in _DETECTORS else ():
             for box, *scores in (head.tables for head in detector.heads):
                 in_logits = not scores and detector.scores == "logits" and spec.kind != "yolov8"

@@ -12,7 +12,14 @@ import numpy as np
 
 from edgerun.errors import UserError
 from edgerun.inputs import ModelInput
-from edgerun.toolchain.datasets import Dataset, DetectionSet, SegmentationSet, list_splits, open_dataset
+from edgerun.toolchain.datasets import (
+    Dataset,
+    DetectionSet,
+    SegmentationSet,
+    StereoSet,
+    list_splits,
+    open_dataset,
+)
 from edgerun.toolchain.datasets.detection import Labelled
 from edgerun.toolchain.evaluation import open_held_out
 from edgerun.toolchain.importing.frames import file_input
@@ -59,6 +66,8 @@ def _splits(folder: Path) -> list[str] | None:
 
 
 def _part_of(dataset: Dataset, kept: Sequence[int]) -> Dataset:
+    if isinstance(dataset, StereoSet):
+        return dataset.subset(kept)
     if isinstance(dataset, SegmentationSet):
         return SegmentationSet(
             [(dataset.images[at], dataset.label_files[at]) for at in kept], dataset.classes

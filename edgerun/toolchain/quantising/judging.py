@@ -14,13 +14,12 @@ import numpy as np
 
 from edgerun.errors import UserError
 from edgerun.package import Package
-from edgerun.toolchain.datasets import SegmentationSet
 from edgerun.toolchain.datasets.detection import Box
 from edgerun.toolchain.datasets.files import progress
+from edgerun.toolchain.evaluation import make_scorer
 from edgerun.toolchain.evaluation.answers import Answer, Answers
-from edgerun.toolchain.evaluation.boxes import BoxScorer
-from edgerun.toolchain.evaluation.masks import MaskScorer, count_pairs
-from edgerun.toolchain.evaluation.matching import Choices
+from edgerun.toolchain.evaluation.disparities import is_wrong
+from edgerun.toolchain.evaluation.masks import count_pairs
 from edgerun.toolchain.evaluation.running import run_model
 from edgerun.toolchain.evaluation.voc import Found, voc_figures
 from edgerun.toolchain.quantising.data import Division
@@ -67,15 +66,15 @@ class Judge:
         labels = self._labels
         if labels is None:
             return {}
-        scorer: MaskScorer | BoxScorer
-        if isinstance(labels, SegmentationSet):
-            key, scorer = "miou", MaskScorer(labels, Choices())
-        else:
-            key, scorer = "ap50", BoxScorer(labels, header, Choices())
+        scorer = make_scorer(labels, header)
         for answer in answers:
             if not answer.reason:
                 scorer.add(answer)
-        return {key: scorer.figures()[key]}
+        figures = scorer.figures()
+        if "d1" in figures:
+            return {"disparity_accuracy": 1 - figures["d1"]}
+        key = "miou" if "miou" in figures else "ap50"
+        return {key: figures[key]}
 
 
 def worst_loss(figures: Figures) -> tuple[float, str]:
@@ -108,7 +107,19 @@ def _agreement(reference: Sequence[Answer], answers: Sequence[Answer]) -> dict[s
         figures["mask_agreement"] = min(
             _mask_agreement(reference, answers, at) for at in range(len(reference[0].masks))
         )
+    if any(answer.disparities and answer.disparities.trusted.any() for answer in reference):
+        figures["disparity_agreement"] = _disparity_agreement(reference, answers)
     return figures
+
+
+def _disparity_agreement(reference: Sequence[Answer], answers: Sequence[Answer]) -> float:
+    """The share of the float model's trusted pixels that are still trusted, and within D1's bounds."""
+    kept = total = 0
+    for wanted, given in ((one.disparities, other.disparities) for one, other in zip(reference, answers)):
+        total += int(wanted.trusted.sum()) if wanted else 0
+        if wanted and given:
+            kept += int((wanted.trusted & given.trusted & ~is_wrong(given.px - wanted.px, wanted.px)).sum())
+    return kept / total
 
 
 def _box_agreement(reference: Sequence[Answer], answers: Sequence[Answer]) -> float:

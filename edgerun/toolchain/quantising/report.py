@@ -20,6 +20,8 @@ _WIDE_SPREAD = 8  # between channels: the smaller have then lost 3 of their 8 bi
 _TITLES = {
     "miou": "mIoU",
     "ap50": "AP50",
+    "disparity_accuracy": "1 - D1",
+    "disparity_agreement": "1 - D1 against the float model",
     "box_agreement": "AP50 against the float model",
     "mask_agreement": "mIoU against the float model",
 }

@@ -25,6 +25,7 @@ _DATA_OPTIONS = (
 )
 _CUBE_OPTIONS = ("depth", "width", "repeats", "drives", "study")
 _EVENT_OPTIONS = ("dense", "window_ms")
+_PAIR_OPTIONS = ("volume", "max_disparity")
 
 
 def _whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -55,7 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "network",
         metavar="NETWORK",
         help="efficientvit-b0, efficientvit-b1, swiftnet, segformer-b0, deeplabv3plus or road-sim; "
-        "for events, yolov1, asynet or road-events; for hyperspectral cubes, hsi-unet or road-spectra",
+        "for events, yolov1, asynet or road-events; for hyperspectral cubes, hsi-unet or road-spectra; "
+        "for stereo pairs, pcnet",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="the package; DIR.checkpoint holds progress")
     add("--steps", type=_whole_number(1, 10**8), metavar="N", help="default: the recipe's")
@@ -103,6 +105,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--study", action="store_true", default=None, help="also score it quantised, and Min-Max unclipped")
 
+    add = parser.add_argument_group(
+        "stereo (also --data, --split, --hold-out, --size, --crop, --learning-rate, --weights)"
+    ).add_argument
+    add("--volume", choices=("paired", "correlation", "concatenation"), help="default: paired")
+    add(
+        "--max-disparity",
+        type=_whole_number(32, 512),
+        metavar="PX",
+        help="at the input's size, a multiple of 16 (default: 128)",
+    )
+
 
 def main(arguments: argparse.Namespace) -> int:
     if sys.version_info < (3, 10):
@@ -114,7 +127,12 @@ def main(arguments: argparse.Namespace) -> int:
     given = {key: getattr(arguments, key) for key in _DATA_OPTIONS if getattr(arguments, key) is not None}
     on_events = {key: getattr(arguments, key) for key in _EVENT_OPTIONS if getattr(arguments, key)}
     on_cubes = {key: getattr(arguments, key) for key in _CUBE_OPTIONS if getattr(arguments, key)}
-    if arguments.network in training.ON_CUBES:
+    on_pairs = {key: getattr(arguments, key) for key in _PAIR_OPTIONS if getattr(arguments, key)}
+    if arguments.network in training.ON_PAIRS:
+        _train_on_pairs(arguments, {**given, **on_events, **on_cubes, **on_pairs})
+    elif on_pairs:
+        raise UserError(f"{arguments.network} takes no pairs, so no --volume or --max-disparity. Remove it.")
+    elif arguments.network in training.ON_CUBES:
         _train_on_cubes(arguments, {**training.ON_CUBES[arguments.network], **given, **on_events, **on_cubes})
     elif on_cubes:
         raise UserError(f"{arguments.network} takes no cubes, so no --{next(iter(on_cubes))}. Remove it.")
@@ -134,6 +152,11 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _require_among(network: str, given: dict[str, Any], *options: str) -> None:
+    for key in set(given) - set(options):
+        raise UserError(f"{network} takes no --{key.replace('_', '-')}. Remove it.")
+
+
 def _train_on_own_data(arguments: argparse.Namespace) -> None:
     from edgerun.toolchain.training import load_recipe
     from edgerun.toolchain.training.recipe import Plan
@@ -146,8 +169,7 @@ def _train_on_own_data(arguments: argparse.Namespace) -> None:
 
 
 def _train_on_events(arguments: argparse.Namespace, given: dict[str, Any]) -> None:
-    for key in set(given) - {"data", "split", "size", *_EVENT_OPTIONS}:
-        raise UserError(f"{arguments.network} takes no --{key.replace('_', '-')}. Remove it.")
+    _require_among(arguments.network, given, "data", "split", "size", *_EVENT_OPTIONS)
     from edgerun.toolchain.training.recipes.events import choose
     from edgerun.toolchain.training.trainer import Trainer
 
@@ -158,14 +180,26 @@ def _train_on_events(arguments: argparse.Namespace, given: dict[str, Any]) -> No
 
 
 def _train_on_cubes(arguments: argparse.Namespace, given: dict[str, Any]) -> None:
-    for key in set(given) - {"data", "size", "crop", "learning_rate", "folds", *_CUBE_OPTIONS}:
-        raise UserError(f"{arguments.network} takes no --{key.replace('_', '-')}. Remove it.")
+    _require_among(arguments.network, given, "data", "size", "crop", "learning_rate", "folds", *_CUBE_OPTIONS)
     from edgerun.toolchain.training.segmenting import Machine
     from edgerun.toolchain.training.spectral.experiment import SpectralExperiment
 
     plan = {key: getattr(arguments, key) for key in ("network", "seed", "steps", "batch_size")}
     machine = Machine(arguments.device, arguments.bfloat16, arguments.threads)
     print(SpectralExperiment(**plan, **given).run(arguments.out, machine))
+
+
+def _train_on_pairs(arguments: argparse.Namespace, given: dict[str, Any]) -> None:
+    common = ("data", "split", "hold_out", "size", "crop", "learning_rate", "weights")
+    _require_among(arguments.network, given, *common, *_PAIR_OPTIONS)
+    from edgerun.toolchain.training.segmenting import Machine
+    from edgerun.toolchain.training.stereo.experiment import StereoExperiment
+
+    plan = {
+        key: getattr(arguments, key) for key in ("seed", "steps", "batch_size") if getattr(arguments, key)
+    }
+    machine = Machine(arguments.device, arguments.bfloat16, arguments.threads)
+    print(StereoExperiment(**plan, **given).run(arguments.out, machine))
 
 
 def _train_on_data_set(arguments: argparse.Namespace, given: dict[str, Any]) -> None:

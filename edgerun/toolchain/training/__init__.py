@@ -20,7 +20,8 @@ ON_CUBES: dict[str, dict[str, float]] = {
     "hsi-unet": {},
     "road-spectra": {"depth": 3, "width": 8, "learning_rate": 3e-3},
 }
-NETWORKS = (*STRIDES, *OWN_DATA, *ON_EVENTS, *ON_CUBES)
+ON_PAIRS = ("pcnet",)
+NETWORKS = (*STRIDES, *OWN_DATA, *ON_EVENTS, *ON_CUBES, *ON_PAIRS)
 _LIBRARIES = ("torch", "safetensors", "huggingface_hub", "transformers")
 
 

@@ -39,7 +39,9 @@ def export_onnx(
 
 
 def export_package(network: torch.nn.Module, recipe: Recipe, name: str, out: Path) -> Path:
-    model = export_onnx(recipe.for_export(network), recipe.input.size, recipe.outputs, recipe.input.depth)
+    model = export_onnx(
+        recipe.for_export(network), recipe.input.tensor_size, recipe.outputs, recipe.input.depth
+    )
     table = {"name": name, "input": dict(vars(recipe.input)), **recipe.manifest}
     with tempfile.TemporaryDirectory() as folder:
         for position, image in enumerate(recipe.calibration_images):

@@ -37,7 +37,8 @@ def require_room(package: Path) -> None:
         raise UserError(f"Training would replace {path}, which it did not write. Give another --out.")
 
 
-def save_trained(package: Path, network: nn.Module, description: Description) -> None:
+def save_trained(package: Path, network: nn.Module, description: Any) -> None:
+    """`description` is a dataclass of what it takes to build the network again."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     table = {"format": FORMAT, "onnx_sha256": _onnx_sha256(package), **asdict(description)}
     path = trained_path(package)

@@ -39,13 +39,13 @@ class PackedEvents:
     """Events in order of time, at half the size. They span less than 2**32 us."""
 
     def __init__(self, packed: np.ndarray, base_us: int) -> None:
-        self.packed, self._base_us = packed.view(PACKED_EVENT), base_us
+        self.packed, self.base_us = packed.view(PACKED_EVENT), base_us
 
     def __len__(self) -> int:
         return len(self.packed)
 
     def count_until(self, time_us: int) -> int:
-        return count_until(self.packed, time_us - self._base_us)
+        return count_until(self.packed, time_us - self.base_us)
 
     def last(self, end_us: int, age_us: int, count: int | None) -> np.ndarray:
         """Those younger than `age_us` at `end_us`, and of them the last `count`, still packed."""
@@ -53,7 +53,7 @@ class PackedEvents:
         return self.packed[first if count is None else max(first, len(self) - count) :]
 
     def unpacked(self) -> np.ndarray:
-        times_us, rows = self.packed["t"].astype(np.int64) + self._base_us, self.packed["row"]
+        times_us, rows = self.packed["t"].astype(np.int64) + self.base_us, self.packed["row"]
         return make_events(times_us, self.packed["x"], rows & (POLARITY_BIT - 1), rows >= POLARITY_BIT)
 
 
@@ -76,6 +76,7 @@ class EventFrame(Frame):
     events: PackedEvents = EMPTY_WINDOW
     end_us: int = 0  # on the sensor's clock
     overflowed: int = 0  # events since the start that a flood pushed out of their window
+    reach: tuple[int, int] = (0, 0)  # the window's age in microseconds, and its most events or 0 for all
     # In place of a window, for `convert`: all of the period's events. Take them before the next frame.
     pieces: Iterable[np.ndarray] = ()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +73,7 @@ class Sensor:
 
 
 COLOUR_CAMERA = Sensor()
+UNKNOWN_SENSOR = Sensor()  # a source's, where only its frames can tell
 
 
 @dataclass
@@ -87,6 +88,9 @@ class Frame:
     # The memory is the driver's, and goes back when the last view of it is dropped. Keep only copies.
     borrowed: bool = False
     sensor: Sensor = COLOUR_CAMERA
+    # Set where another edgerun captured it, and only after construction.
+    scene_ns: int | None = field(default=None, init=False)  # in a recording: its capture time back then
+    origin: str | None = field(default=None, init=False)  # in place of the source's
 
     @property
     def views(self) -> tuple[Frame, ...]:

@@ -24,7 +24,7 @@ STUCK_AFTER_S = 2.0
 _POLL_S = 0.1
 
 
-def _without_picture(result: Result) -> Result:
+def without_picture(result: Result) -> Result:
     """A waiting result must not keep a frame in memory that its sink will never see."""
     result = copy.copy(result)
     result.picture = None
@@ -69,11 +69,11 @@ class Lane:
         backlog = self.sink.backlog
         if result.picture:
             if not self.sink.wants_pictures:
-                result = _without_picture(result)
+                result = without_picture(result)
             elif not self._real_time:
                 backlog = min(backlog, self.sink.picture_backlog)
             elif self._results.qsize() >= self.sink.picture_backlog:
-                result = _without_picture(result)
+                result = without_picture(result)
                 self._note_dropped_picture()
         while self._results.qsize() >= backlog and not self._stopping():
             if self._real_time:

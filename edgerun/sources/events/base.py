@@ -59,6 +59,7 @@ class EventSource(Source):
         for piece in pieces:
             self._window.add(self._upright(piece), end_us)
         frame.events, frame.overflowed = self._window.ending_at(end_us), self._window.overflowed
+        frame.reach = self._window.reach
         return frame
 
     def _upright(self, events: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ class Window:
         self.age_us = max(input.age_us for input in inputs)
         wanted = max(input.window_events or max_events + 1 for input in inputs)
         self._most, self._can_overflow = min(wanted, max_events), wanted > max_events
+        self.reach = self.age_us, 0 if self._can_overflow else self._most
         self.overflowed = 0
         self._lent: list[tuple[np.ndarray, weakref.ref]] = []
         self._pack = PackKernel()

@@ -1,25 +1,20 @@
-"""Reads the JSON Lines records that `edgerun run` wrote for a data set's images, on any machine."""
+"""Reads the records that `edgerun run` wrote for a data set's images, on any machine."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from edgerun.errors import UserError
-from edgerun.result import FAULT, OK, RECORD_FORMAT, STALE, Detection, Mask
+from edgerun.formats.records import mask_of, parsing, read_tables
+from edgerun.result import OK, Detection
 from edgerun.toolchain.datasets import Dataset
 from edgerun.toolchain.datasets.files import and_others
 from edgerun.toolchain.evaluation.answers import Answer, Answers
 
 _MOST_CLASSES = 10_000
-_MOST_PIXELS = 1 << 28
-_MOST_LINE_BYTES = 1 << 28
 
 
 class _Record(NamedTuple):
@@ -100,44 +95,21 @@ def _check(record: _Record, dataset: Dataset, image: int, seen: dict[int, _Recor
 def _answers(path: Path, image_of: dict[str, int]) -> Iterator[Answer]:
     for record in filter(None, _read(path)):
         if record.place in image_of:
-            with _parsing(record.place):
-                masks = [_mask(entry) for entry in record.masks]
+            with parsing(record.place):
+                masks = [mask_of(entry) for entry in record.masks]
             yield record.answer._replace(image=image_of[record.place], masks=masks)
-
-
-@contextlib.contextmanager
-def _parsing(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{place} is not an edgerun record: {cause}. Give the file that it wrote.") from None
 
 
 def _read(path: Path) -> Iterator[_Record | None]:
     """None stands for a last line that a loss of power cut short."""
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_MOST_LINE_BYTES), b""), 1):
-            place = f"{path}, line {number}"
-            try:
-                with _parsing(place):
-                    record = _parse(json.loads(line), place) if line.strip() else None
-            except UserError:
-                if number == 1 or line.endswith(b"\n") or file.read(1):
-                    raise
-                yield None
-            else:
-                yield from filter(None, [record])
+    for entry in read_tables(path):
+        with parsing(entry[0] if entry else ""):
+            record = entry and _parse(*entry)
+        yield record
 
 
-def _parse(table: Any, place: str) -> _Record:
-    if not isinstance(table, dict):
-        raise ValueError("each line must be one JSON object")
-    if table["format"] != RECORD_FORMAT:
-        raise ValueError(f"it has format {table['format']!r}, and this edgerun reads {RECORD_FORMAT}")
+def _parse(place: str, table: dict[str, Any]) -> _Record:
     status, frame = table["status"], table["frame"] or {}
-    if status not in (OK, STALE, FAULT):
-        raise ValueError(f"its status is {status!r}")
     answered = table if status == OK else {}
     detections = [*map(_detection, answered["detections"])] if "detections" in answered else None
     return _Record(
@@ -156,13 +128,3 @@ def _detection(entry: Any) -> Detection:
     if not (sane and math.isfinite(right - left + bottom - top)):
         raise ValueError(f"the detection {entry} is out of range")
     return Detection(class_id, str(entry["label"]), float(score), (left, top, right, bottom))
-
-
-def _mask(entry: Any) -> Mask:
-    labels, ids, lengths = tuple(map(str, entry["labels"])), entry["class_ids"], entry["lengths"]
-    if not 0 < sum(lengths) == entry["width"] * entry["height"] <= _MOST_PIXELS:
-        raise ValueError("a mask's runs do not fill it")
-    if not 0 <= min(ids) <= max(ids) < min(len(labels), 256):
-        raise ValueError("a mask holds a class id that has no label")
-    pixels = np.repeat(np.array(ids, np.uint8), lengths)
-    return Mask(str(entry["name"]), labels, pixels.reshape(entry["height"], entry["width"]))

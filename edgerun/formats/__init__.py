@@ -1,0 +1,1 @@
+"""Encodings that sources, sinks and the toolchain share."""

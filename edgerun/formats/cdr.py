@@ -1,0 +1,109 @@
+"""Little-endian CDR, ROS 2's wire format: the fields that all messages share, and the messages of bytes.
+
+A value is aligned to its size, counted from the end of `START`. The pieces here are padded to 4 bytes.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from edgerun.clock import NS_PER_S
+
+START = b"\0\1\0\0"
+count = struct.Struct("<I").pack
+_pair = struct.Struct("<II").pack
+_ENDINGS = (b"\0\0\0\0", b"\0\0\0", b"\0\0", b"\0")  # a string's zero and its padding, by its length
+_POINT_TYPES = {"u1": 2, "u2": 4, "u4": 6}
+
+
+class Message(NamedTuple):
+    topic: str  # below the pipeline's own name
+    type: str
+    payload: bytes
+
+
+def text(value: str | bytes) -> bytes:
+    data = value.encode(errors="replace") if isinstance(value, str) else value
+    return count(len(data) + 1) + data + _ENDINGS[len(data) & 3]
+
+
+def header(utc_ns: int, frame_id: str) -> bytes:
+    return _pair(*divmod(max(utc_ns, 0), NS_PER_S)) + text(frame_id)
+
+
+def string_message(value: str | bytes) -> bytes:
+    return START + text(value)
+
+
+def image_message(head: bytes, size: tuple[int, int], encoding: str, planes: Sequence[np.ndarray]) -> bytes:
+    """The planes follow one another, without their padding."""
+    name = encoding.encode()
+    named = count(len(name) + 1) + name + b"\0\0"  # the second zero says little-endian
+    shape = _pair(size[1], size[0]) + named + bytes(-len(named) % 4)
+    lengths = _pair(planes[0][0].nbytes, sum(plane.nbytes for plane in planes))
+    return b"".join((START, head, shape, lengths, *(np.ascontiguousarray(plane).data for plane in planes)))
+
+
+def compressed_image_message(head: bytes, format: str, data: bytes) -> bytes:
+    return b"".join((START, head, text(format), count(len(data)), data))
+
+
+def point_cloud_message(head: bytes, points: np.ndarray) -> bytes:
+    """`points` is a dense, structured array of unsigned fields."""
+    fields = [
+        text(name) + _pair(offset, _POINT_TYPES[kind.str[1:]]) + count(1)
+        for name, (kind, offset, *_) in (points.dtype.fields or {}).items()
+    ]
+    shape = _pair(1, len(points)) + count(len(fields))
+    layout = _pair(0, points.itemsize) + _pair(points.nbytes, points.nbytes)
+    return b"".join((START, head, shape, *fields, layout, points.tobytes(), b"\1"))
+
+
+class Reader:
+    """Takes a message's fields in turn. Raises ValueError where it is not what it should be."""
+
+    def __init__(self, payload: bytes) -> None:
+        if payload[:2] != START[:2]:
+            raise ValueError("a message is not little-endian CDR")
+        self._payload, self._at = memoryview(payload), len(START)
+
+    def take(self, size_bytes: int) -> memoryview:
+        self._at += size_bytes
+        if self._at > len(self._payload):
+            raise ValueError("a message is shorter than its fields")
+        return self._payload[self._at - size_bytes : self._at]
+
+    def number(self) -> int:
+        self._at += -self._at % 4
+        return int.from_bytes(self.take(4), "little")
+
+    def data(self) -> memoryview:
+        return self.take(self.number())
+
+    def text(self) -> str:
+        return str(self.data()[:-1], "utf-8")
+
+    def stamp_ns(self) -> int:
+        """Takes a whole header."""
+        stamp_ns = self.number() * NS_PER_S + self.number()
+        self.data()
+        return stamp_ns
+
+    def image_data(self) -> memoryview:
+        """Takes what follows an Image's header."""
+        self.number(), self.number(), self.data(), self.take(1), self.number()
+        return self.data()
+
+    def compressed_image_data(self) -> memoryview:
+        self.data()
+        return self.data()
+
+    def point_cloud_data(self) -> memoryview:
+        self.number(), self.number()
+        for _ in range(self.number()):
+            self.data(), self.number(), self.take(1), self.number()
+        self.take(1), self.number(), self.number()
+        return self.data()

@@ -1,0 +1,192 @@
+"""An MCAP recording of ROS 2 messages: results, health, power, and frames if asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from edgerun import __version__
+from edgerun.config.daemon import PipelineConfig
+from edgerun.config.uri import options_of, without_options
+from edgerun.errors import UserError
+from edgerun.formats.frames import FrameEncoder
+from edgerun.formats.recording import FORMAT, METADATA
+from edgerun.formats.ros_results import map_topics, published_utc_ns, ros_names, small_topics
+from edgerun.formats.ros_types import definition_of
+from edgerun.opencv import load_opencv
+from edgerun.result import Result
+from edgerun.schema import setting
+from edgerun.sinks.base import Sink, Stopped
+from edgerun.sinks.rotation import Limits, Parts
+
+FLUSH_S = 0.4  # twice this is the longest that a message waits in memory
+CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Options(Limits):
+    frames: str = setting("none", choices=("none", "raw", "jpeg"))
+    quality: int = setting(90, within=(1, 100))
+
+
+class _File:
+    """What the library writes to. It buffers nothing, and counts for itself, since a pipe cannot `tell`."""
+
+    def __init__(self, path: Path) -> None:
+        self.fd, self.size_bytes = os.open(path, os.O_WRONLY | os.O_APPEND), 0
+
+    def write(self, data: bytes) -> None:
+        left = memoryview(data)
+        while left:
+            left = left[os.write(self.fd, left) :]
+        self.size_bytes += len(data)
+
+    def tell(self) -> int:
+        return self.size_bytes
+
+    def flush(self) -> None:
+        pass
+
+
+def _sync_and_close(fd: int) -> None:
+    try:
+        os.fdatasync(fd)
+    finally:
+        os.close(fd)
+
+
+class RecordingSink(Sink):
+    rest_after_s = FLUSH_S
+
+    def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
+        if not importlib.util.find_spec("mcap"):
+            raise UserError("Recording needs the mcap library. Install it: pip install 'edgerun[mcap]'")
+        self._options = options_of(Options, uri)
+        self.wants_pictures = self._options.frames != "none"
+        if self._options.frames == "jpeg":
+            load_opencv("Recording frames as JPEG")
+        self._parts = Parts(Path(without_options(uri)), self._options)
+        self._names = ros_names([pipeline.name for pipeline in writers])
+        self._run, self._part = os.urandom(8).hex(), 0
+        self._file: _File | None = None
+        # A disk can take long to confirm a write, and frames keep coming meanwhile.
+        self._syncer = ThreadPoolExecutor(1, "edgerun-sync")
+        self._syncing: Future | None = None
+
+    def open(self, real_time: bool) -> None:
+        self._encoders = {name: FrameEncoder(self._run, real_time) for name in self._names}
+        path = self._parts.start()
+        self._begin_part(path)
+
+    def write(self, result: Result) -> None:
+        with self._stopping_on_error():
+            assert self._file
+            if self._channels and self._parts.is_due(self._file.size_bytes):
+                self._end_part()
+                self._begin_part(self._parts.rotate())
+            utc_ns = max(published_utc_ns(result), 0)
+            for name, kind, encode in small_topics(result) + map_topics(result):
+                self._add(result, utc_ns, name, kind, encode(result))
+            if result.picture and self.wants_pictures:
+                self._add_frame(result, utc_ns)
+            now_s = time.monotonic()
+            self._flush_by_s = self._flush_by_s or now_s + FLUSH_S
+            if now_s >= self._flush_by_s:
+                self._flush()
+
+    def rest(self) -> None:
+        with self._stopping_on_error():
+            if self._flush_by_s or self._is_unsynced:
+                self._flush()
+
+    def close(self) -> None:
+        try:
+            if self._file:
+                self._end_part()
+                self._check_sync()
+        finally:
+            self._parts.finish()
+            self._syncer.shutdown()
+
+    @contextlib.contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """After a failed write the file ends as if cut, and nothing can follow."""
+        try:
+            yield
+        except OSError as error:
+            if self._file:
+                os.close(self._file.fd)
+                self._file = None
+            raise Stopped(*error.args) from None
+
+    def _begin_part(self, path: Path) -> None:
+        from mcap.writer import CompressionType, Writer
+
+        self._file = _File(path)
+        self._schemas: dict[str, int] = {}
+        self._channels: dict[tuple[str, str], int] = {}
+        self._cameras: dict[str, bytes] = {}
+        self._flush_by_s, self._is_unsynced = 0.0, False
+        # LZ4 keeps up with raw frames, where Zstandard does not. It has no wheel for 32-bit ARM.
+        compression = CompressionType.LZ4 if importlib.util.find_spec("lz4") else CompressionType.NONE
+        chunk_bytes = int(min(CHUNK_BYTES, self._parts.part_bytes / 4))
+        self._writer = Writer(self._file, chunk_bytes, compression)  # type: ignore[arg-type]
+        self._writer.start("ros2", f"edgerun {__version__}")
+        about = {"format": FORMAT, "run": self._run, "part": self._part, "frames": self._options.frames}
+        about["pipelines"] = ",".join(self._names.values())
+        self._writer.add_metadata(METADATA, {key: str(value) for key, value in about.items()})
+        self._part += 1
+
+    def _end_part(self) -> None:
+        assert self._file
+        self._writer.finish()
+        self._sync(self._file)
+        os.close(self._file.fd)
+        self._file = None
+
+    def _add_frame(self, result: Result, utc_ns: int) -> None:
+        encoder = self._encoders[result.pipeline]
+        messages = encoder.messages(result, self._options.quality if self._options.frames == "jpeg" else None)
+        if self._cameras.get(result.pipeline) is not encoder.camera.payload:
+            self._cameras[result.pipeline] = encoder.camera.payload
+            self._add(result, utc_ns, *encoder.camera)
+        for message in messages:
+            self._add(result, utc_ns, *message)
+
+    def _add(self, result: Result, utc_ns: int, topic: str, kind: str, payload: bytes) -> None:
+        key = result.pipeline, topic
+        if key not in self._channels:
+            if kind not in self._schemas:
+                self._schemas[kind] = self._writer.register_schema(
+                    kind, "ros2msg", definition_of(kind).encode()
+                )
+            self._channels[key] = self._writer.register_channel(
+                f"/{self._names[result.pipeline]}/{topic}",
+                "cdr",
+                self._schemas[kind],
+                {"offered_qos_profiles": ""},
+            )
+        self._writer.add_message(self._channels[key], utc_ns, payload, utc_ns, result.seq & 0xFFFFFFFF)
+
+    def _flush(self) -> None:
+        assert self._file
+        # mcap 1.4.0, the last for Python 3.7, has no public way to end a chunk.
+        (getattr(self._writer, "flush", None) or self._writer._Writer__finalize_chunk)()  # type: ignore[attr-defined]
+        self._flush_by_s, self._is_unsynced = 0.0, bool(self._syncing and not self._syncing.done())
+        if not self._is_unsynced:
+            self._check_sync()
+            self._sync(self._file)
+
+    def _sync(self, file: _File) -> None:
+        if self._parts.current:  # not a pipe
+            self._syncing = self._syncer.submit(_sync_and_close, os.dup(file.fd))
+
+    def _check_sync(self) -> None:
+        if self._syncing:
+            self._syncing.result()

@@ -64,7 +64,9 @@ def bundle(tmp_path_factory):
     require(missing("busybox"))
     python = "{}.{}".format(*sys.version_info)
     spare = (python, "1.26.4" if sys.version_info < (3, 13) else "2.2.6")
-    target = TARGETS["kv260"]._replace(machine=platform.machine(), glibc="2.27", spare_numpy=spare)
+    target = TARGETS["kv260"]._replace(
+        machine=platform.machine(), glibc="2.27", versions=(), spare_numpy=spare
+    )
     return unpacked_bundle(target, tmp_path_factory.mktemp("bundle"))
 
 
@@ -123,7 +125,7 @@ def test_start_up_compiles_nothing_and_hides_nothing_of_the_systems(bundle, root
     statuses(root, tmp_path)
     assert {path: path.stat().st_mtime_ns for path in lib.rglob("*.pyc")} == caches != {}
     packages = {path.parent.name for path in lib.glob("*/__init__.py")}
-    assert packages == {"edgerun", "paho", "prometheus_client", "psutil", "smbus2", "tomli", "tqdm"}
+    assert packages == {"edgerun", "mcap", "paho", "prometheus_client", "psutil", "smbus2", "tomli", "tqdm"}
 
 
 def test_upgrade_roll_back_and_uninstall_keep_what_is_the_users(bundle, newer, root, tmp_path):

@@ -11,6 +11,7 @@ class Target(NamedTuple):
     glibc: str
     pythons: tuple[str, ...]  # where the Python with the vendor's bindings is, best first
     example_model: str
+    versions: tuple[str, ...] = ()  # of its images' Pythons, for which there are wheels of lz4 and Zenoh
     spare_numpy: tuple[str, str] | None = None  # a Python's version, and the NumPy for it if it has none
     units: tuple[str, ...] = ()  # beside those of every board
 
@@ -25,14 +26,26 @@ TARGETS = {
     for target in (
         # PetaLinux 2022.2; Ubuntu 22.04 has 2.35.
         Target(
-            "kv260", "aarch64", "2.34", (_PYNQ, _SYSTEM), "yolox-nano-kv260", units=("edgerun-dpu.service",)
+            "kv260",
+            "aarch64",
+            "2.34",
+            (_PYNQ, _SYSTEM),
+            "yolox-nano-kv260",
+            ("3.9", "3.10"),
+            units=("edgerun-dpu.service",),
         ),
         # On JetPack 4, python3.8 finds the NumPy built for 3.6 and cannot import it.
         Target(
-            "jetson-nano", "aarch64", "2.27", ("/usr/bin/python3.8", _SYSTEM), "yolo-fastest-xl", _NUMPY_38
+            "jetson-nano",
+            "aarch64",
+            "2.27",
+            ("/usr/bin/python3.8", _SYSTEM),
+            "yolo-fastest-xl",
+            ("3.8",),
+            _NUMPY_38,
         ),
-        Target("jetson-xavier", "aarch64", "2.31", (_SYSTEM,), "yolo-fastest-xl", _NUMPY_38),
-        Target("jetson-orin", "aarch64", "2.35", (_SYSTEM,), "yolo-fastest-xl", _NUMPY_310),
+        Target("jetson-xavier", "aarch64", "2.31", (_SYSTEM,), "yolo-fastest-xl", ("3.8",), _NUMPY_38),
+        Target("jetson-orin", "aarch64", "2.35", (_SYSTEM,), "yolo-fastest-xl", ("3.10",), _NUMPY_310),
         # Buildroot images; Debian 10 has 2.28.
         Target("rv1126", "armv7l", "2.25", (_SYSTEM,), "my-model"),
     )

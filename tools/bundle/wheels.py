@@ -15,6 +15,7 @@ from tools.bundle.targets import Target
 ROOT = Path(__file__).resolve().parents[2]
 # Each of these serves every Python from 3.7 on, so the board's choice of Python does not matter.
 PURE_PYTHON = (
+    "mcap==1.4.0",
     "paho-mqtt==2.1.0",
     "prometheus-client==0.17.1",
     "smbus2==0.6.1",
@@ -22,6 +23,7 @@ PURE_PYTHON = (
     "tqdm==4.67.1",
 )
 FOR_PYTHON_37 = ("typing-extensions==4.7.1",)  # paho needs it there; elsewhere it would hide a newer one
+LZ4, ZENOH = "lz4==4.3.2", "eclipse-zenoh==1.10.2"
 PSUTIL_VERSION = "7.2.2"
 
 
@@ -42,13 +44,20 @@ def add_dependencies(target: Target, folder: Path) -> None:
 def add_spares(target: Target, folder: Path) -> None:
     """What only some Pythons need."""
     _download(FOR_PYTHON_37, "3.7", target, folder)
+    for python in target.versions:
+        _download((LZ4,), python, target, folder)
+    if {"3.9", "3.10"}.intersection(target.versions):
+        _download((ZENOH,), "3.9", target, folder, "manylinux_2_28")
     if target.spare_numpy:
         python, version = target.spare_numpy
         _download((f"numpy=={version}",), python, target, folder)
 
 
-def _download(requirements: tuple[str, ...], python: str, target: Target, folder: Path) -> None:
-    wanted = ["--python-version", python, "--platform", f"manylinux2014_{target.machine}"]  # glibc 2.17
+def _download(
+    requirements: tuple[str, ...], python: str, target: Target, folder: Path, libc: str = "manylinux2014"
+) -> None:
+    """By default for glibc 2.17."""
+    wanted = ["--python-version", python, "--platform", f"{libc}_{target.machine}"]
     _run("pip", "download", "--no-deps", "--only-binary", ":all:", *wanted, "--dest", folder, *requirements)
 
 

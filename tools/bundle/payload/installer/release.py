@@ -48,6 +48,8 @@ def make_release(machine: Machine) -> Path:
     about = json.loads((BUNDLE / "bundle.json").read_text())
     wheels = [*sorted(BUNDLE.glob("wheels/*.whl")), *_numpy_if_lacking(machine)]
     wheels += BUNDLE.glob("spare/typing_extensions-*.whl") if sys.version_info < (3, 8) else []
+    wheels += BUNDLE.glob("spare/lz4-*-cp{}{}-*.whl".format(*sys.version_info))
+    wheels += BUNDLE.glob("spare/eclipse_zenoh-*.whl") if sys.version_info >= (3, 9) else []
     recipe = repr((checksums, sys.executable, len(wheels), machine.has_systemd))
     release = machine.home / f"{about['version']}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
     fresh, old = machine.home / ".new", machine.home / ".old"

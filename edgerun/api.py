@@ -5,20 +5,23 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generator, Mapping, Sequence, Union
 
 from edgerun.catalogue import require_toolchain
 from edgerun.clock import Clock
 from edgerun.config.daemon import Config, dotted_items, load_config
-from edgerun.errors import UserError
+from edgerun.errors import Fault, UserError
 from edgerun.loop import Daemon
 from edgerun.loop.launch import Launch
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from edgerun.frame import Frame
     from edgerun.result import Result
+    from edgerun.sources.stereo.calibration import Calibration
 
 Location = Union[str, Path]
 
@@ -36,7 +39,7 @@ def _configure(path: Location | None, settings: Mapping[str, Any] | None, **opti
 
 
 def run(
-    source: Location | None = None,
+    source: Location | tuple[Location, Location] | None = None,
     model: Location | Sequence[Location] | None = None,
     *,
     config: Location | None = None,
@@ -45,6 +48,7 @@ def run(
 ) -> Generator[Result, None, None]:
     """Yield the results that `edgerun run` would publish. Closing the generator stops everything.
 
+    `source` may be a stereo camera's left and right.
     `options` are keys of the config, such as `every_frame=True` or `out=["x.mp4"]`; `settings` takes dotted
     ones, such as `{"source.rotation": 90}`. Nothing is printed unless `out` or the config says so.
     """
@@ -69,6 +73,7 @@ class Model:
         if pipeline.out or pipeline.source.uri != "array":
             raise UserError("A Model takes arrays and gives results. For a source or out, use edgerun.run.")
         self._source, self._pid = pipeline.source, os.getpid()
+        self._calibration: Calibration | None = None
         self._clock, self._lock = Clock(), threading.Lock()
         launch = Launch(config, fetch_model, self._clock)
         self._close = weakref.finalize(self, launch.worker.close)
@@ -82,20 +87,37 @@ class Model:
             self.close()
             raise
 
-    def __call__(self, picture: np.ndarray, pixel_format: str = "bgr") -> Result:
-        """Answer one uint8 picture, laid out as OpenCV does. Check the result's `status`."""
+    def __call__(
+        self, picture: np.ndarray, pixel_format: str = "bgr", *, right: np.ndarray | None = None
+    ) -> Result:
+        """Answer one uint8 picture laid out as OpenCV does, or a stereo pair. Check the result's `status`."""
         from edgerun.frame import frame_from_array
         from edgerun.sources.reading import mount
 
         if os.getpid() != self._pid:  # both would use one set of tensors, and get each other's answers
             raise UserError("This Model belongs to the process that made it. Make one in each process.")
         frame = frame_from_array(picture, pixel_format)
-        mount(frame, self._source)
         with self._lock:
+            if right is not None or self._source.side_by_side:
+                frame = self._paired(frame, None if right is None else frame_from_array(right, pixel_format))
+            mount(frame, self._source)
             if not self._close.alive:
                 raise UserError("This Model is closed. Make a new one.")
             frame.index, frame.capture_ns = self._reporter.count, self._clock.now_ns()
             return self._reporter.about(self._engine.answer(frame), can_expire=False)
+
+    def _paired(self, left: Frame, right: Frame | None) -> Frame:
+        from edgerun.sources.stereo.base import joined
+        from edgerun.sources.stereo.calibration import Calibration
+        from edgerun.sources.stereo.halves import halves_of
+
+        config = self._source if right is None else replace(self._source, right="array")
+        if config.calibration and not self._calibration:
+            self._calibration = Calibration(config)
+        try:
+            return joined(*((left, right) if right else halves_of(left, config)), self._calibration)
+        except Fault as fault:
+            raise UserError(str(fault)) from None
 
     def close(self) -> None:
         with self._lock:

@@ -29,6 +29,10 @@ class Rig:
     lenses: tuple[Lens, Lens] | None = None  # left and right, where frames need rectifying
     _cells: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
+    def __str__(self) -> str:
+        state = "rectified as they are read" if self.lenses else "rectified already"
+        return f"baseline {self.baseline_m:.4g} m, focal length {self.focal_px:.1f} px, views {state}"
+
     def depth_m(self, disparity_px: np.ndarray) -> np.ndarray:
         """Along the rectified axis, for disparities in the frame's pixels. NaN where it cannot be told."""
         shift_px = np.asarray(disparity_px, np.float32) + np.float32(self.doffs_px)
@@ -67,12 +71,11 @@ class StereoFrame(Frame):
     sensor: Sensor = STEREO_CAMERA
     right: Frame = None  # type: ignore[assignment]  # required; fields before it have defaults
     rig: Rig | None = None  # None without a calibration
-    unmatched: int = 0  # frames that either camera has given so far with no partner
 
     @classmethod
-    def of(cls, left: Frame, right: Frame, rig: Rig | None = None, unmatched: int = 0) -> StereoFrame:
+    def of(cls, left: Frame, right: Frame, rig: Rig | None = None) -> StereoFrame:
         own = (left.planes, left.pixels, left.index, left.name, left.capture_ns)
-        return cls(*own, left.borrowed or right.borrowed, STEREO_CAMERA, right, rig, unmatched)
+        return cls(*own, left.borrowed or right.borrowed, STEREO_CAMERA, right, rig)
 
     @property
     def views(self) -> tuple[Frame, ...]:

@@ -32,6 +32,7 @@ _HEADER_TEXT_BYTES = 246  # with the ten bytes before it, the data start on a mu
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="as for run; an endless one needs --frames")
+    parser.add_argument("right", nargs="?", metavar="RIGHT_SOURCE", help="a stereo pair's right view")
     parser.add_argument(
         "target",
         metavar="OUT",

@@ -50,6 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "'raw:PATH?format=nv12&size=1920x1080'; or sim:road, the default",
     )
     add(
+        "right",
+        nargs="?",
+        metavar="RIGHT_SOURCE",
+        help="a stereo pair's right camera, video, image or folder",
+    )
+    add(
         "--out",
         action="append",
         metavar="URI",
@@ -69,6 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def configure(arguments: argparse.Namespace, **defaults: Any) -> Config:
     """The config that the options describe. `defaults` are settings that the options may override."""
     given = {option: getattr(arguments, option, None) for option in _OPTIONS}
+    if getattr(arguments, "right", None) is not None:
+        given["source"] = [given["source"], arguments.right]
     settings = list(defaults.items())
     if given["rate"] is not None or given["every_frame"]:  # either replaces the file's choice of pace
         settings += [("rate_hz", None), ("every_frame", False)]

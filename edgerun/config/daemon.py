@@ -121,13 +121,20 @@ def _apply(table: dict[str, Any], key: str, value: Any) -> None:
         schema.assign(table, key, value)
     elif head in pipeline_keys:
         is_uri = key == "source" and not isinstance(value, dict)
-        schema.assign(table, "pipeline.source.uri" if is_uri else f"pipeline.{key}", value)
+        for name, each in dotted_items({key: _source_table(value)}) if is_uri else [(key, value)]:
+            schema.assign(table, f"pipeline.{name}", each)
     elif head in model_keys:
         for pipeline in table["pipeline"]:
             pipeline.setdefault("model_settings", {})[key] = value
     else:
         valid = config_keys + pipeline_keys + model_keys
         raise UserError(f"Unknown setting '{key}'. {schema.suggest(head, valid)}")
+
+
+def _source_table(source: Any) -> dict[str, Any]:
+    """From a URI, or a stereo camera's two."""
+    is_pair = isinstance(source, (list, tuple)) and len(source) == 2
+    return dict(zip(("uri", "right"), source)) if is_pair else {"uri": source}
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -143,9 +150,9 @@ def _read(path: Path) -> dict[str, Any]:
             f'{path} has no [[pipeline]] table; add one, with a line such as source = "video.mp4".'
         )
     for pipeline in pipelines:
-        if isinstance(pipeline.get("source"), str):
-            pipeline["source"] = {"uri": pipeline["source"]}
-        for key in ("uri", "calibration", "dark", "white"):
+        if isinstance(pipeline.get("source"), (str, list)):
+            pipeline["source"] = _source_table(pipeline["source"])
+        for key in ("uri", "right", "calibration", "dark", "white"):
             _anchor(pipeline.get("source"), key, path.parent, _anchored)
         _anchor(pipeline, "out", path.parent, _anchored)
         _anchor(pipeline, "model", path.parent, _anchored_model)

@@ -45,6 +45,9 @@ class SourceConfig:
     # A stereo camera: `uri` is the left one and this the right, or each frame holds the two side by side.
     right: Optional[str] = None
     side_by_side: bool = False
+    right_control_device: Optional[str] = None
+    baseline_m: Optional[float] = setting(None, within=(0.001, 100))  # in place of the calibration's
+    rectified: bool = False  # the frames are, although the calibration says how to rectify them
     max_skew_ms: Optional[float] = setting(None, within=(0, 60_000))  # between a pair's timestamps
     car_m: Optional[float] = setting(None, within=(3, 100))  # the distance of the car ahead, in sim:stereo
     calibration: Optional[str] = None  # a stereo camera's file or folder, or a hyperspectral one's
@@ -59,10 +62,8 @@ class SourceConfig:
     seed: int = setting(0, within=(0, 2**32 - 1))
 
     def __post_init__(self) -> None:
-        if self.right is not None and self.side_by_side:
-            raise UserError("source.side_by_side takes one source that holds both views; remove the second.")
-        if self.is_stereo and self.mosaic:
-            raise UserError("a mosaic cannot be stereo; remove source.mosaic or the second view.")
+        if self.is_stereo:
+            self._check_stereo()
         if self.car_m and self.uri.lower() != STEREO_SIMULATOR:
             raise UserError(f"source.car_m places a car in {STEREO_SIMULATOR}; remove it for other sources.")
         if (self.dark is None) != (self.white is None):
@@ -74,6 +75,28 @@ class SourceConfig:
             raise UserError(
                 "references and the like apply only to a mosaic; add --set source.mosaic=5 (or 4)."
             )
+
+    def _check_stereo(self) -> None:
+        if self.right is not None and self.side_by_side:
+            raise UserError("source.side_by_side takes one source that holds both views; remove the second.")
+        if self.mosaic:
+            raise UserError("a mosaic cannot be stereo; remove source.mosaic or the second view.")
+        if self.right and (self.control_device is None) != (self.right_control_device is None):
+            raise UserError("two cameras need both source.control_device and source.right_control_device.")
+        if (self.baseline_m or self.rectified) and not self.calibration:
+            raise UserError("source.baseline_m and .rectified amend source.calibration; give that file too.")
+        is_calibrated = self.calibration or self.uri.lower() == STEREO_SIMULATOR
+        if is_calibrated and (self.crop or self.rotation or self.flip != "none"):
+            raise UserError(
+                "a stereo calibration describes frames as they are stored; remove source.crop, .rotation and "
+                ".flip, or have the cameras apply them, and calibrate again."
+            )
+        if self.side_by_side and self.rotation % 180:
+            raise UserError("side-by-side views cannot take a quarter turn; remove source.rotation.")
+
+    @property
+    def uris(self) -> tuple[str, ...]:
+        return (self.uri,) if self.right is None else (self.uri, self.right)
 
     @property
     def is_stereo(self) -> bool:

@@ -75,7 +75,7 @@ class Daemon:
                 if result:
                     self.health.note(result)
                     if result.health:
-                        result.health.update(pipeline.engine.sensor_health())
+                        result.health.update(pipeline.engine.sensor_health(), **pipeline.feed.health())
                     self.sinks.publish(result)
                     yield result
                 if pipeline.finished:
@@ -90,7 +90,8 @@ class Daemon:
 
     def _start(self) -> None:
         for config in self.config.pipeline:
-            source_kind(config.source.uri)
+            for uri in config.source.uris:
+                source_kind(uri)
         apply_scheduling(self.config.service)
         launch = Launch(self.config, self._fetch, self._clock)
         self.settings, self.worker = launch.settings, launch.worker
@@ -132,7 +133,7 @@ class Daemon:
     def _announce(self) -> None:
         board = self.settings.board.name + (", emulated" if self.settings.emulation else "")
         for pipeline in self.pipelines:
-            route = f"{redact(pipeline.config.source.uri)} -> {pipeline.engine.identity}"
+            route = f"{redact(' and '.join(pipeline.config.source.uris))} -> {pipeline.engine.identity}"
             log.info(
                 "%s: %s on the %s runner (%s)", pipeline.config.name, route, pipeline.engine.runner, board
             )

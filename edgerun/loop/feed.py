@@ -40,7 +40,7 @@ class Feed(ABC):
     def __init__(self, source: Source, config: SourceConfig, wake: Callable[[], None]) -> None:
         self._source, self._config, self._wake = source, config, wake
         self.origin, self.frame_count = source.origin, None if config.loop else source.frame_count
-        self.sensor = source.sensor
+        self.sensor, self.health = source.sensor, source.health
         self.problem: str | None = None  # why a live source gives no frames
         self.is_only_lost = False  # rather than broken
         self._arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()

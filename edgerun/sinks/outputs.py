@@ -84,7 +84,7 @@ class Outputs:
     def __init__(
         self, pipelines: Sequence[PipelineConfig], stop: Callable[[], None], stopping: Callable[[], bool]
     ) -> None:
-        sources = {_identity(pipeline.source.uri) for pipeline in pipelines}
+        sources = {_identity(uri) for pipeline in pipelines for uri in pipeline.source.uris}
         targets = {pipeline.name: {_identity(uri): uri for uri in pipeline.out} for pipeline in pipelines}
         self._lanes_by_pipeline: dict[str, list[Lane]] = {name: [] for name in targets}
         self._opened = contextlib.ExitStack()

@@ -59,3 +59,11 @@ class Source(ABC):
     @abstractmethod
     def close(self) -> None:
         """Safe to call at any time, and twice."""
+
+    def time_ns(self, latest: Frame) -> int:
+        """When the frame just read was taken, on a clock that another source of this kind shares."""
+        return latest.capture_ns if self.origin == LIVE else round(latest.index * 1e9 / (self.rate_hz or 1))
+
+    def health(self) -> dict[str, int]:
+        """Counts for the health report, which asks from another thread."""
+        return {}

@@ -55,6 +55,19 @@ def decode_image(encoded: bytes) -> np.ndarray | None:
     return None if picture is None or _ran_out_of_data(picture, encoded, end) else picture
 
 
+def load_image(path: Path) -> Frame:
+    try:
+        size_bytes = path.stat().st_size
+        picture = decode_image(path.read_bytes()) if 0 < size_bytes <= MAX_FILE_BYTES else None
+    except OSError as error:
+        raise Fault(f"cannot read {path}: {error.strerror}") from None
+    if picture is None:
+        limit = f"{MAX_SIDE_PX} pixels a side or {MAX_IMAGE_PIXELS // 10**6} megapixels"
+        cause = f"is cut short, not an image, or over {limit}" if size_bytes else "is empty"
+        raise Fault(f"{path} {cause}")
+    return frame_from_array(picture)
+
+
 def list_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[Path]:
     return sorted(
         path
@@ -123,13 +136,4 @@ class ImageSource(FileSequence):
     _suffixes, _called, _advice = IMAGE_SUFFIXES, "images", " Give JPEG, PNG, BMP, TIFF or WebP files."
 
     def _load(self, path: Path) -> Frame:
-        try:
-            size_bytes = path.stat().st_size
-            picture = decode_image(path.read_bytes()) if 0 < size_bytes <= MAX_FILE_BYTES else None
-        except OSError as error:
-            raise Fault(f"cannot read {path}: {error.strerror}") from None
-        if picture is None:
-            limit = f"{MAX_SIDE_PX} pixels a side or {MAX_IMAGE_PIXELS // 10**6} megapixels"
-            cause = f"is cut short, not an image, or over {limit}" if size_bytes else "is empty"
-            raise Fault(f"{path} {cause}")
-        return frame_from_array(picture)
+        return load_image(path)

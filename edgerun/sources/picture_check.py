@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 
 from edgerun.clock import NS_PER_S
@@ -15,6 +17,8 @@ REOPEN_AFTER_NS = 3 * NS_PER_S
 
 BLANK = "the picture is blank: is the lens covered? For a test pattern, set source.check_picture = false"
 FROZEN = "the picture is frozen: frames repeat exactly. For a test pattern, set source.check_picture = false"
+
+_SIDES = ("left camera: ", "right camera: ")
 
 # Where a pixel's brightness, or its green, lies in the first plane: first byte and step.
 _BRIGHTNESS = {"yuyv": (0, 2), "uyvy": (1, 2), "rgb": (1, 3), "bgr": (1, 3), "bgrx": (1, 4)}
@@ -40,7 +44,7 @@ def _is_blank(samples: np.ndarray) -> bool:
     return int(sums.max() - sums.min()) < BLANK_BELOW_LEVELS * rows * columns
 
 
-class PictureCheck:
+class _ViewCheck:
     def __init__(self) -> None:
         self._previous: tuple[np.ndarray, bytes] | None = None
         self._changed_ns = self._latest_ns = 0
@@ -58,13 +62,36 @@ class PictureCheck:
             self._changed_ns = frame.capture_ns
         return BLANK if blank else FROZEN if frozen else None
 
+    def has_stuck(self) -> bool:
+        """True once for each spell of REOPEN_AFTER_NS."""
+        is_stuck = self._latest_ns - self._changed_ns > REOPEN_AFTER_NS
+        if is_stuck:
+            self._changed_ns = self._latest_ns
+        return is_stuck
+
+    def release_buffer(self) -> None:
+        if self._previous:
+            self._previous = (self._previous[0].copy(), self._previous[1])
+
+
+class PictureCheck:
+    """Checks each of a frame's views."""
+
+    def __init__(self) -> None:
+        self._checks: dict[str, _ViewCheck] = defaultdict(_ViewCheck)
+
+    def problem_with(self, frame: Frame) -> str | None:
+        views = dict(zip(_SIDES if len(frame.views) > 1 else ("",), frame.views))
+        problems = {side: self._checks[side].problem_with(view) for side, view in views.items()}
+        return next((side + problem for side, problem in problems.items() if problem), None)
+
     def raise_if_stuck(self) -> None:
         """Opening a frozen camera again may revive it. Its next picture is still compared with this."""
-        if self._previous and self._latest_ns - self._changed_ns > REOPEN_AFTER_NS:
-            self._changed_ns = self._latest_ns
-            raise Fault(FROZEN)
+        stuck = [side for side, check in self._checks.items() if check.has_stuck()]
+        if stuck:
+            raise Fault(stuck[0] + FROZEN)
 
     def release_buffer(self) -> None:
         """Keep a copy of the last picture in place of the driver's memory, before the camera is closed."""
-        if self._previous:
-            self._previous = (self._previous[0].copy(), self._previous[1])
+        for check in self._checks.values():
+            check.release_buffer()

@@ -47,17 +47,18 @@ def mount(frame: Frame, config: SourceConfig) -> None:
     """No pixel moves here: a crop is a view, and the kernels turn the picture as they read it."""
     if not (config.crop or config.rotation or config.flip != "none" or config.matrix or config.range):
         return
-    if config.crop:
-        _crop(frame, *config.crop)
-    frame.pixels = frame.pixels._replace(
-        matrix=config.matrix or frame.pixels.matrix,
-        full_range=config.range == "full" if config.range else frame.pixels.full_range,
-        rotation=(config.rotation + (180 if config.flip == "vertical" else 0)) % 360,
-        mirrored=config.flip != "none",
-    )
+    for view in frame.views:
+        if config.crop:
+            crop(view, *config.crop)
+        view.pixels = view.pixels._replace(
+            matrix=config.matrix or view.pixels.matrix,
+            full_range=config.range == "full" if config.range else view.pixels.full_range,
+            rotation=(config.rotation + (180 if config.flip == "vertical" else 0)) % 360,
+            mirrored=config.flip != "none",
+        )
 
 
-def _crop(frame: Frame, left: int, top: int, width: int, height: int) -> None:
+def crop(frame: Frame, left: int, top: int, width: int, height: int) -> None:
     pixels, shapes = frame.pixels, PIXEL_FORMATS[frame.pixels.format]
     if not (0 < width <= pixels.width - left and 0 < height <= pixels.height - top):
         raise UserError(

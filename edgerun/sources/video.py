@@ -37,7 +37,7 @@ class VideoSource(Source):
         # Not refused: a camera's config is often tried on a recording.
         if config.size or config.format:
             log.warning("%s keeps its own size and format; source.size and .format do not apply", config.uri)
-        self._stated_length_s = self._position_s = 0.0
+        self._stated_length_s = self._position_s = self._time_s = 0.0
 
     def open(self) -> None:
         cv2 = self._cv2 = load_opencv("Reading video")
@@ -68,6 +68,10 @@ class VideoSource(Source):
             )
         return frame
 
+    def time_ns(self, latest: Frame) -> int:
+        """From the video's start. Its own stamps show where it lost frames, unless its rate is overruled."""
+        return super().time_ns(latest) if self._config.fps else round(self._time_s * 1e9)
+
     def close(self) -> None:
         if self._capture is not None:
             self._capture.release()
@@ -77,7 +81,11 @@ class VideoSource(Source):
         decoded, picture = self._capture.read()
         if not decoded:
             return None
-        self._position_s = max(self._position_s, self._capture.get(self._cv2.CAP_PROP_POS_MSEC) / 1000)
+        stamp_s = self._capture.get(self._cv2.CAP_PROP_POS_MSEC) / 1000
+        self._position_s = max(self._position_s, stamp_s)
+        # Some versions of OpenCV give the last frames no stamp, and some containers give none at all.
+        is_stamped = not self._next_index or stamp_s > self._time_s
+        self._time_s = stamp_s if is_stamped else self._time_s + 1 / (self.rate_hz or 1)
         frame = frame_from_array(picture)
         frame.index = self._next_index
         self._next_index += 1

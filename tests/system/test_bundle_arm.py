@@ -29,6 +29,7 @@ MAX_EXAMPLES = 20  # for each property test
 # NEON cannot load bytes that lie apart. In these kernels the hottest loop does that: for a candidate's
 # channels, for one channel in every cell, or on ARMv7 for the pixels of an odd ratio or a turned camera.
 _GATHERS = {"gather_8", "gather_16", "gather_32", "scan_8"}
+_GATHERS.add("warp")  # this one copies the four neighbours of each rectified pixel
 _GATHERS.add("normalise_float32")  # and this one stores each band of a cell to a plane of its own
 # In these each step hangs on the last, or stores to a place of its own: a scan of words, a count, a rulebook.
 SEQUENTIAL = {"evt3", "evt3_vectors", "count_uint8", "count_float32", "rules"}

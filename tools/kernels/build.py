@@ -31,6 +31,7 @@ from tools.kernels.mosaic import MOSAIC_KERNELS
 from tools.kernels.sampling import define_sampling
 from tools.kernels.sparse import SPARSE_KERNELS
 from tools.kernels.tensor import define_tensor
+from tools.kernels.warping import WARPING_BUFFERS, define_warping
 
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = Path("edgerun/kernels/libedgerun_kernels.so")
@@ -38,6 +39,7 @@ RUNTIME = "runtime"
 
 KERNELS: dict[str, Callable[[hl.Target], Definition]] = {
     "sample": define_sampling,
+    "warp": define_warping,
     "agreement": define_agreement,
     **{f"winners_{dtype}": partial(define_winners, dtype=dtype) for dtype in ELEMENTS},
     **BOX_KERNELS,
@@ -48,7 +50,8 @@ KERNELS: dict[str, Callable[[hl.Target], Definition]] = {
     "bicubic": define_bicubic,
     **{f"mask_{dtype}": partial(define_mask, dtype=dtype) for dtype in ELEMENTS},
     **{
-        f"tensor_{dtype}_{layout}": partial(define_tensor, dtype=dtype, layout=layout)
+        f"{family}_{dtype}_{layout}": partial(define_tensor, dtype=dtype, layout=layout, **sampler)
+        for family, sampler in (("tensor", {}), ("warped", {"sampler": "warp", "buffers": WARPING_BUFFERS}))
         for dtype in ("uint8", "float16", "float32")
         for layout in ("nchw", "nhwc")
     },

@@ -22,6 +22,7 @@ from edgerun.loop.launch import Launch, refuse_to_fetch
 from edgerun.result import Result
 from edgerun.sources import make_source
 from edgerun.sources.reading import read_frames
+from edgerun.stereo import Rig, StereoFrame
 
 TRIAL_RECORDS = 30
 _TRIAL_LIMIT_S = 20
@@ -30,7 +31,7 @@ _LEAST_OK_SHARE = 0.9
 
 
 def check_source(pipeline: PipelineConfig, board: Board) -> Check:
-    uri, give_up_s = pipeline.source.uri, time.monotonic() + _FIRST_FRAME_S
+    uri, give_up_s = " with ".join(pipeline.source.uris), time.monotonic() + _FIRST_FRAME_S
     problem = f"{uri} gave no frame"
     try:
         with contextlib.closing(make_source(pipeline.source, board)) as source:
@@ -38,8 +39,11 @@ def check_source(pipeline: PipelineConfig, board: Board) -> Check:
             for frame in read_frames(source, pipeline.source):
                 if isinstance(frame, Frame):
                     pixels, rate = frame.pixels, f" at {source.rate_hz:g} Hz" if source.rate_hz else ""
-                    return Check(
-                        "camera", OK, f"{uri} gives {pixels.width}x{pixels.height} {pixels.format}{rate}"
+                    gives = f"{uri} gives {pixels.width}x{pixels.height} {pixels.format}{rate}"
+                    return (
+                        _describe_pairs(gives, frame.rig)
+                        if isinstance(frame, StereoFrame)
+                        else Check("camera", OK, gives)
                     )
                 problem = str(frame)
                 if time.monotonic() > give_up_s:
@@ -53,6 +57,13 @@ def check_source(pipeline: PipelineConfig, board: Board) -> Check:
         FAIL,
         f"{problem.rstrip('.')}. Check its cable or address, and stop any service that uses it.",
     )
+
+
+def _describe_pairs(gives: str, rig: Rig | None) -> Check:
+    if rig is None:
+        fix = "Without source.calibration they must be rectified already, and give no metres."
+        return Check("camera", WARN, f"{gives}, in pairs. {fix}")
+    return Check("camera", OK, f"{gives}, in pairs: {rig}")
 
 
 def check_models(config: Config) -> list[Check]:

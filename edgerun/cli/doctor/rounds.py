@@ -57,7 +57,7 @@ def _check_nodes(config: Config, settings: RunnerSettings) -> Iterator[Check]:
     else:
         yield Check("devices", SKIP, f"the {settings.kind} runner needs none that this profile lists")
     cameras = [
-        system_path(each.source.uri) for each in config.pipeline if each.source.uri.startswith("/dev/")
+        system_path(uri) for each in config.pipeline for uri in each.source.uris if uri.startswith("/dev/")
     ]
     yield machine.check_permissions(nodes + [camera for camera in cameras if camera.exists()])
 

@@ -13,9 +13,11 @@ from edgerun.inputs.image import ImageInput
 from edgerun.inputs.mosaic import MosaicInput
 from edgerun.kernels import set_threads
 from edgerun.kernels.bicubic import BicubicPlan
+from edgerun.kernels.levels import Canvas
 from edgerun.kernels.mask import MaskKernel
 from edgerun.kernels.picture import to_bgr
 from edgerun.kernels.unpacking import unpacked
+from edgerun.kernels.warp import WarpKernel
 from edgerun.mosaic import MosaicSensor, counts_of
 from edgerun.preprocess.events import EventPreprocessor
 from edgerun.preprocess.image import ImagePreprocessor
@@ -58,6 +60,21 @@ def pictures():
             f"picture {pixel_format} upright",
             to_bgr(noise_frame(pixel_format, Pixels(pixel_format, 96, 54))),
         )
+
+
+def rectified():
+    def bent(columns, rows):
+        return 1.1 * columns + 0.02 * rows - 3, 0.9 * rows + 2e-4 * columns**2
+
+    for pixel_format, (dtype, layout) in zip(PIXEL_FORMATS, itertools.cycle(STORAGES)):
+        name, shape = (
+            f"picture rectified {pixel_format}",
+            (1, 3, 20, 128) if layout == "nchw" else (1, 20, 128, 3),
+        )
+        canvas = Canvas(TensorSpec("in", shape, dtype, layout), "rgb", biases=[-128 * (dtype == "int8")] * 3)
+        frame, out = noise_frame(name, Pixels(pixel_format, 136, 22)), np.zeros(shape, dtype)
+        WarpKernel(frame, Placement(136, 22, 0, 0, 128, 20), canvas, bent)(frame, out, padding_rows=False)
+        yield name, out
 
 
 def masks():
@@ -119,7 +136,9 @@ def disparities():
 
 
 def outputs():
-    return dict(itertools.chain(pictures(), masks(), boxes(), events(), spectra(), disparities()))
+    return dict(
+        itertools.chain(pictures(), rectified(), masks(), boxes(), events(), spectra(), disparities())
+    )
 
 
 def compare_with(path):

@@ -1,0 +1,73 @@
+"""What every stereo source does with two views: checks them against each other and the calibration."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+from edgerun.config.source import SourceConfig
+from edgerun.errors import Fault, UserError
+from edgerun.frame import Frame
+from edgerun.sources.base import LIVE, BadFrame, Source
+from edgerun.sources.stereo.calibration import Calibration
+from edgerun.stereo import STEREO_CAMERA, StereoFrame
+
+
+def joined(left: Frame, right: Frame, calibration: Calibration | None) -> StereoFrame:
+    """Raises Fault for views that do not go together."""
+    size, right_size = ((view.pixels.width, view.pixels.height) for view in (left, right))
+    for view in (left, right):
+        if view.sensor.kind != "image":
+            raise Fault(
+                f"Each view must be an ordinary picture, but a source gives {view.sensor.description}."
+            )
+    if size != right_size:
+        raise Fault(
+            "The left view is {}x{}, but the right one is {}x{}. ".format(*size, *right_size)
+            + "Give views of one size; for cameras, set source.size."
+        )
+    return StereoFrame.of(left, right, calibration and calibration.rig_for(size, left.name))
+
+
+class StereoSource(Source):
+    """A first pair that does not fit is wrong input. A later one is a bad frame."""
+
+    sensor = STEREO_CAMERA
+
+    def __init__(self, config: SourceConfig) -> None:
+        self._calibration = Calibration(config) if config.calibration else None
+        self.unmatched, self._gave_a_pair = 0, False
+        self._first: Frame | BadFrame | None = None
+
+    @abstractmethod
+    def _open_views(self) -> None: ...
+
+    @abstractmethod
+    def _read_views(self) -> tuple[Frame, Frame] | None: ...
+
+    def open(self) -> None:
+        self._first = None
+        self._open_views()
+        if self.origin != LIVE:  # so that wrong input is refused before any output is touched
+            try:
+                self._first = self.read()
+            except BadFrame as bad:
+                self._first = bad
+
+    def health(self) -> dict[str, int]:
+        return {"unmatched_frames": self.unmatched}
+
+    def read(self) -> Frame | None:
+        first, self._first = self._first, None
+        if isinstance(first, BadFrame):
+            raise first
+        views = None if first else self._read_views()
+        if views is None:
+            return first
+        try:
+            pair = joined(*views, self._calibration)
+        except Fault as fault:
+            if not self._gave_a_pair or self.origin == LIVE:
+                raise UserError(str(fault)) from None
+            raise BadFrame(str(fault), views[0].index, views[0].name) from None
+        self._gave_a_pair = True
+        return pair

@@ -1,0 +1,108 @@
+"""A stereo camera's two frames to a rectified tensor, beside the fastest of several OpenCV recipes.
+
+OpenCV gets its maps at the model's size, so that it too rectifies and resizes in one step, and has its
+buffers allocated beforehand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import cv2
+import numpy as np
+
+from edgerun.frame import BufferLayout, Frame, Pixels
+from edgerun.inputs.stereo import StereoInput
+from edgerun.kernels import set_threads
+from edgerun.lens import Lens
+from edgerun.preprocess.stereo import StereoPreprocessor
+from edgerun.stereo import Rig, StereoFrame
+from edgerun.tensor import TensorSpec
+from tools.benchmark.harness import Row, Settings, against_best_peer, race
+from tools.benchmark.sections.preprocess import TO_RGB, Steps, run_steps, scene, store_recipes
+
+# A camera's size, and one view's in the tensor.
+CASES = (((640, 480), (640, 480)), ((1392, 512), (1248, 384)), ((1920, 1080), (640, 352)))
+STORAGES = (("int8", "nhwc", 1 / 64), ("float32", "nchw", 1.0))
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    for threads in settings.threads:
+        set_threads(threads)
+        cv2.setNumThreads(threads)
+        for dtype, layout, scale in STORAGES:
+            for name in ("nv12", "yuyv", "bgr", "grey"):
+                for size, (width, height) in CASES:
+                    shape = (1, 2 * height, width, 3) if layout == "nhwc" else (1, 3, 2 * height, width)
+                    tensor = TensorSpec("input", shape, dtype, layout, scale)
+                    times_ms = race(contenders(Pixels(name, *size), tensor), settings.seconds)
+                    case = f"two {size[0]}x{size[1]} {name} to {width}x{height} {dtype}, {threads} thread(s)"
+                    yield against_best_peer(case, times_ms, 2)
+
+
+def contenders(pixels: Pixels, tensor: TensorSpec) -> dict[str, Callable[[], object]]:
+    _, _, rows, width = tensor.nchw_shape
+    size, lenses = (width, rows // 2), (_lens(pixels, 1), _lens(pixels, -1))
+    sources = [scene(pixels), scene(pixels)]
+    views = (Frame(BufferLayout(pixels).split(source.reshape(-1)), pixels) for source in sources)
+    frame = StereoFrame.of(*views, Rig(pixels.upright_size, 1, 1, (0, 0), 0, lenses))
+    ours = np.empty(tensor.shape, tensor.dtype)
+    calls = {"ours": partial(StereoPreprocessor(StereoInput(size), tensor), frame, ours)}
+    calls["ours"]()
+    recipes: dict[str, Steps] = {}
+    out = np.zeros_like(ours)
+    for source, lens, half in zip(sources, lenses, np.split(tensor.as_nchw(out)[0], 2, axis=1)):
+        for first, (rgb, steps) in _rectifying_recipes(source, pixels, lens, size).items():
+            for second, store in store_recipes(rgb, half, tensor).items():
+                recipes.setdefault(f"{first}, {second}", []).extend(steps + store)
+    for name, steps in recipes.items():
+        out[...] = 0
+        run_steps(steps)
+        if np.abs(tensor.dequantise(out) - tensor.dequantise(ours)).mean() > 2 / 255:
+            raise RuntimeError(f"{name} gives another picture for {pixels}")
+    return {**calls, **{name: partial(run_steps, steps) for name, steps in recipes.items()}}
+
+
+def _lens(pixels: Pixels, turn: int) -> Lens:
+    """A wide lens, mounted about a degree askew."""
+    focal_px = 0.7 * pixels.width
+    matrix = np.array([[focal_px, 0, pixels.width / 2], [0, focal_px, pixels.height / 2], [0, 0, 1]])
+    rotation = cv2.Rodrigues(turn * np.array([0.005, 0.01, 0.015]))[0]
+    return Lens(matrix, np.array([-0.3, 0.1, 0.001, -0.001, *[0] * 8]), False, rotation, matrix)
+
+
+def _rectifying_recipes(
+    source: np.ndarray, pixels: Pixels, lens: Lens, size: tuple[int, int]
+) -> dict[str, tuple[np.ndarray, Steps]]:
+    across, down = np.divide(size, pixels.upright_size)
+    shrink = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+    geometry = lens.matrix, lens.distortion, lens.rotation, shrink @ lens.rectified_matrix, size
+    rgb, code, recipes = np.empty((*size[::-1], 3), np.uint8), TO_RGB[pixels.format], {}
+    for kind, map_type in (("fixed", cv2.CV_16SC2), ("float", cv2.CV_32FC1)):
+        maps = cv2.initUndistortRectifyMap(*geometry, map_type)
+
+        def remap(picture: np.ndarray, to: np.ndarray, maps: tuple = maps) -> Callable[[], object]:
+            return partial(cv2.remap, picture, *maps, cv2.INTER_LINEAR, to)
+
+        if pixels.format in ("bgr", "grey"):
+            small = np.empty((*size[::-1], source.shape[2]), np.uint8)
+            recipes[f"{kind} maps"] = [remap(source, small), partial(cv2.cvtColor, small, code, rgb)]
+        else:
+            full = np.empty((pixels.height, pixels.width, 3), np.uint8)
+            recipes[f"colour first, {kind} maps"] = [
+                partial(cv2.cvtColor, source, code, full),
+                remap(full, rgb),
+            ]
+        if pixels.format == "nv12":
+            halve = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
+            halved = halve @ lens.matrix, *geometry[1:3], halve @ geometry[3], (size[0] // 2, size[1] // 2)
+            small = np.empty((size[1] * 3 // 2, size[0]), np.uint8)
+            chroma = source[pixels.height :].reshape(pixels.height // 2, -1, 2)
+            to_chroma = small[size[1] :].reshape(size[1] // 2, -1, 2)
+            recipes[f"planes first, {kind} maps"] = [
+                remap(source[: pixels.height], small[: size[1]]),
+                remap(chroma, to_chroma, cv2.initUndistortRectifyMap(*halved, map_type)),
+                partial(cv2.cvtColor, small, code, rgb),
+            ]
+    return {name: (rgb, steps) for name, steps in recipes.items()}

@@ -81,7 +81,7 @@ def map_topics(result: Result) -> list[Topic]:
     ]
     if result.depth:
         topics.append(_map_topic("disparity", result.depth.trusted_px))
-        if result.depth.focal_baseline_px_m:
+        if result.depth.rig:
             topics.append(_map_topic("depth", result.depth.distances_m))
     return topics
 

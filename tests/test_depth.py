@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edgerun.pfm import decode_pfm
+from edgerun.formats.pfm import decode_pfm
 from edgerun.sources.simulator.stereo import render_pair
 from tests.commands import records, refusal
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -22,14 +21,10 @@ class MatcherPreprocessor(Preprocessor):
     def __init__(self, input: ModelInput, tensor: TensorSpec) -> None:
         super().__init__(input, tensor)
         self._for_frames_of = functools.lru_cache(maxsize=4)(self._make)
-        self._latest: Preprocessor | None = None
 
     def __call__(self, frame: Frame, out: np.ndarray) -> Placement:
-        self._latest = inner = self._for_frames_of(frame.pixels.upright_size)
+        inner = self._for_frames_of(frame.pixels.upright_size)
         return inner(frame, np.ndarray(inner.tensor.shape, out.dtype, out))
-
-    def health(self) -> dict[str, Any]:
-        return self._latest.health() if self._latest else {}
 
     def _make(self, frame_size: tuple[int, int]) -> Preprocessor:
         ratio = min(1, *(most / length for most, length in zip(self.input.size, frame_size)))

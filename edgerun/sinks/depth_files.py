@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgerun.draw.depth import depth_picture
-from edgerun.pfm import KITTI_STEPS_PER_PX
+from edgerun.formats.pfm import KITTI_STEPS_PER_PX
 from edgerun.result import Depth
 
 DEPTH_ENDINGS = ("disparity.png", "disparity.pfm", "confidence.png", "disparity.jpg", "depth.pfm")

@@ -12,8 +12,8 @@ from edgerun.config.daemon import PipelineConfig
 from edgerun.config.uri import options_of, without_options
 from edgerun.draw.overlay import draw_overlay, resize_mask
 from edgerun.files import written_whole
+from edgerun.formats.pfm import encode_pfm
 from edgerun.opencv import load_opencv
-from edgerun.pfm import encode_pfm
 from edgerun.result import OK, FrameInfo, Result
 from edgerun.sinks.base import Sink
 from edgerun.sinks.depth_files import DEPTH_ENDINGS, depth_files

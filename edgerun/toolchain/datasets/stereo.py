@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgerun.errors import UserError
-from edgerun.pfm import KITTI_STEPS_PER_PX, decode_pfm
+from edgerun.formats.pfm import KITTI_STEPS_PER_PX, decode_pfm
 from edgerun.sources.images import list_images
 from edgerun.toolchain.datasets.files import (
     by_key,

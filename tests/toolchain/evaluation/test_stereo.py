@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from edgerun.errors import UserError
-from edgerun.pfm import decode_pfm
+from edgerun.formats.pfm import decode_pfm
 from edgerun.toolchain.datasets import list_splits, open_dataset
 from edgerun.toolchain.evaluation import evaluate, evaluate_records
 from edgerun.toolchain.evaluation.disparities import fill_holes

@@ -9,6 +9,7 @@ import numpy as np
 _INVERSE_STEPS = 20
 _INVERSE_TOLERANCE_PX = 0.5
 _STEP = 1e-6
+_KNOTS = 97  # along each side: the inverse is slow, and smooth
 
 
 class Lens(NamedTuple):
@@ -46,11 +47,12 @@ class Lens(NamedTuple):
         """For each cell of a grid over the camera's picture, the flat index of the same grid's cell over the
         rectified view. Outside that view it is the number of cells.
         """
-        x, y = self.to_rectified(*cell_centres(frame_size, size))
+        knots = (np.linspace(0, side - 1, _KNOTS) for side in frame_size)
+        x, y = (_spread(at, frame_size, size) for at in self.to_rectified(*np.meshgrid(*knots)))
         column, row = (np.floor((at + 0.5) * n / side) for at, n, side in zip((x, y), size, frame_size))
         with np.errstate(invalid="ignore"):
             inside = (column >= 0) & (column < size[0]) & (row >= 0) & (row < size[1])
-        return np.where(inside, row * size[0] + column, size[0] * size[1]).astype(np.intp)
+        return np.where(inside, row * size[0] + column, size[0] * size[1]).astype(np.intp, order="C")
 
     def _distorted(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4 = self.distortion.tolist()
@@ -67,10 +69,13 @@ class Lens(NamedTuple):
         )
 
 
-def cell_centres(frame_size: tuple[int, int], size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """A row of x and a column of y: where the cells of a grid of `size` lie in a frame."""
-    x, y = ((np.arange(count) + 0.5) * side / count - 0.5 for count, side in zip(size, frame_size))
-    return x[None, :], y[:, None]
+def _spread(knots: np.ndarray, frame_size: tuple[int, int], size: tuple[int, ...]) -> np.ndarray:
+    """Values at knots from a frame's first pixel to its last, interpolated at the cells of a grid over it."""
+    for count, side in zip(size, frame_size):
+        at = ((np.arange(count) + 0.5) * side / count - 0.5) * (_KNOTS - 1) / (side - 1)
+        before = at.astype(int).clip(0, _KNOTS - 2)
+        knots = (knots[:, before] + (knots[:, before + 1] - knots[:, before]) * (at - before)).T
+    return knots
 
 
 def _projected(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

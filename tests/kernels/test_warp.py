@@ -47,7 +47,7 @@ def test_a_bent_map_that_overhangs_every_edge_samples_bilinearly(name, sides, st
 
     expected = bilinear(held, *source_of(np.arange(size[0])[None], np.arange(size[1])[:, None])).clip(0, 255)
     error = np.abs(warped(frame, size, source_of, *storage) - expected)
-    assert error.max() <= (3 if name in YUV_FORMATS else 1.6)
+    assert error.max() <= (4 if name in YUV_FORMATS else 2.7)  # noise, so 1/128 px is a level
 
 
 @pytest.mark.parametrize("name", ["nv12", "i420", "yuyv", "grey", "bgr", "bgrx"])

@@ -28,7 +28,7 @@ class RknnLiteRunner(Runner):
         self._lite = lite
         # Only the first generation keeps the channel order in the model.
         self._wants_bgr = _is_second_generation(lite) and manifest.input.reverses_levels
-        self.inputs = [raw_pixel_input("input", *manifest.input.size)]
+        self.inputs = [raw_pixel_input("input", *manifest.input.tensor_size)]
         # The library describes no tensors, so run it once to see them.
         blank = np.zeros(self.inputs[0].shape, np.uint8)
         self._last_results, self._last_glimpse = self._infer(blank), _glimpse(blank)

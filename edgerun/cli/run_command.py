@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         metavar="SOURCE",
         help="an image, folder or video; /dev/video0; rtsp://...; gst:PIPELINE; gige:ID; "
-        "'raw:PATH?format=nv12&size=1920x1080'; or sim:road, the default",
+        "'raw:PATH?format=nv12&size=1920x1080'; x.mcap; zenoh:KEY; or sim:road, the default",
     )
     add(
         "right",

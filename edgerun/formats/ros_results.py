@@ -17,6 +17,7 @@ from edgerun.formats import cdr, ros_types
 from edgerun.formats.cdr import START, count, text
 from edgerun.record import to_json
 from edgerun.result import FAULT, OK, STALE, Mask, Result
+from edgerun.stereo import Rig
 
 STATUS, RECORD = "status", "record"
 
@@ -24,9 +25,9 @@ _LEVELS = {OK: count(0), FAULT: count(2), STALE: count(3)}  # a byte, and its pa
 _WARN = count(1)
 # Score, position, an upright orientation, no covariance; then the box's centre, no angle, and its size.
 _detection_body = struct.Struct("<4d24xd288x2d8x2d").pack
-_NO_ID = text("")
+_NO_ID, _NOWHERE = text(""), (0.0, 0.0, 0.0)
 _SEQ, _FRAME, _AGE, _EXPIRES = map(text, ("seq", "frame", "age_ms", "expires_utc_ns"))
-_POWER_KEYS = ("power_w", "energy_j_per_frame", "power_emulated")
+_POWER_KEYS = ("power_w", "energy_j_per_frame", "power_emulated", "power_reason")
 
 
 class Topic(NamedTuple):
@@ -71,7 +72,7 @@ def small_topics(result: Result) -> list[Topic]:
     """The status comes first. There are no detections unless it is `ok`."""
     has_detections = result.status == OK and result.detections is not None
     topics = [_STATUS, _DETECTIONS, _RECORD] if has_detections else [_STATUS, _RECORD]
-    return [*topics, _HEALTH] if result.health else topics
+    return [*topics, _HEALTH, _POWER] if result.health else topics
 
 
 def map_topics(result: Result) -> list[Topic]:
@@ -102,14 +103,23 @@ def detections_message(result: Result) -> bytes:
     pieces = [START, head, count(len(detections))]
     # Doubles are aligned to 8 bytes, so the padding before them depends on the strings' lengths.
     head_bytes, offset = len(head), len(head) + 4
-    across = ahead = 0.0 if result.depth is None else math.nan
+    depth = result.depth
     for _, label, score, (left, top, right, bottom), _, distance_m, track_id, _ in detections:
         identity = _NO_ID if track_id is None else _id_text(track_id)
-        x, y, z = (left + right) * 0.5, (top + bottom) * 0.5, distance_m or ahead
-        body = _detection_body(score, across, across, z, 1.0, x, y, right - left, bottom - top)
+        x, y = (left + right) * 0.5, (top + bottom) * 0.5
+        across, down, ahead = _NOWHERE if depth is None else _position_m(depth.rig, x, y, distance_m)
+        body = _detection_body(score, across, down, ahead, 1.0, x, y, right - left, bottom - top)
         pieces += head, _hypothesis_start(label, (offset + head_bytes) & 7), body, identity
         offset = len(identity)
     return b"".join(pieces)
+
+
+def _position_m(rig: Rig | None, x: float, y: float, distance_m: float | None) -> tuple[float, float, float]:
+    """Of a box's centre, in the left camera's optical frame. An unrectified pixel tells no direction."""
+    if not (rig and distance_m) or rig.lenses:
+        return math.nan, math.nan, distance_m or math.nan
+    scale = distance_m / rig.focal_px
+    return (x - 0.5 - rig.centre_px[0]) * scale, (y - 0.5 - rig.centre_px[1]) * scale, distance_m
 
 
 @functools.lru_cache(maxsize=4096)
@@ -160,17 +170,22 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _health_message(result: Result) -> bytes:
-    health = dict(_flat(result.health or {}))
-    power = {key: health.pop(key) for key in _POWER_KEYS if key in health}
-    power_reason = health.pop("power_reason", None)
-    pieces = [START, header_of(result), count(2)]
-    for name, level, message, values in (
-        ("health", _LEVELS[result.status], result.reason or OK, health),
-        ("power", _WARN if power_reason else _LEVELS[OK], power_reason or OK, power),
-    ):
-        pieces += level, text(f"edgerun: {result.pipeline} {name}"), text(message), text(result.runner)
-        pieces += count(len(values)), _values(values)
-    return b"".join(pieces)
+    values = {key: value for key, value in _flat(result.health or {}) if key not in _POWER_KEYS}
+    return _diagnostics(result, "health", _LEVELS[result.status], result.reason, values)
+
+
+def _power_message(result: Result) -> bytes:
+    values = {key: value for key, value in _flat(result.health or {}) if key in _POWER_KEYS}
+    reason = values.pop("power_reason", None)
+    return _diagnostics(result, "power", _WARN if reason else _LEVELS[OK], reason, values)
+
+
+def _diagnostics(
+    result: Result, name: str, level: bytes, reason: str | None, values: dict[str, Any]
+) -> bytes:
+    """With one status, as a second one's level would follow the first's last string with no padding."""
+    texts = map(text, (f"edgerun: {result.pipeline} {name}", reason or OK, result.runner))
+    return b"".join((START, header_of(result), count(1), level, *texts, count(len(values)), _values(values)))
 
 
 def _record_message(result: Result) -> bytes:
@@ -193,6 +208,7 @@ _STATUS = Topic(STATUS, ros_types.DIAGNOSTICS, _made_once(status_message))
 _DETECTIONS = Topic("detections", ros_types.DETECTIONS, _made_once(detections_message))
 _RECORD = Topic(RECORD, ros_types.STRING, _record_message)
 _HEALTH = Topic("health", ros_types.DIAGNOSTICS, _health_message)
+_POWER = Topic("power", ros_types.DIAGNOSTICS, _power_message)
 
 
 def read_status(payload: bytes) -> tuple[bool, str]:

@@ -98,6 +98,7 @@ class Daemon:
         self._resources.callback(self.worker.close)
 
         # Imported only now, while the worker loads.
+        from edgerun.frame import UNKNOWN_SENSOR
         from edgerun.loop.every_frame import EveryFramePipeline
         from edgerun.loop.feed import open_feed
         from edgerun.loop.health import Health
@@ -118,7 +119,8 @@ class Daemon:
             )
         for config, feed in zip(self.config.pipeline, feeds):
             engine = launch.checked_engine(config, self._notifier.loading)
-            engine.accept(feed.sensor)
+            if feed.sensor is not UNKNOWN_SENSOR:
+                engine.accept(feed.sensor)
             kind = PacedPipeline if feed.real_time else EveryFramePipeline
             self.pipelines.append(
                 kind(config, feed, engine, self._clock, partial(self.sinks.want_pictures, config.name))

@@ -17,7 +17,7 @@ from edgerun.errors import Fault, UserError, redact
 from edgerun.frame import Frame
 from edgerun.inputs import ModelInput
 from edgerun.sources import make_source
-from edgerun.sources.base import LIVE, BadFrame, Lost, Needs, Source
+from edgerun.sources.base import LIVE, Away, BadFrame, Lost, Needs, Source
 from edgerun.sources.picture_check import PictureCheck
 from edgerun.sources.reading import read_frames
 
@@ -145,20 +145,24 @@ class PlaybackFeed(Feed):
     def _deliver(self) -> None:
         period_ns = NS_PER_S / (self._source.rate_hz or 1)
         first_due_ns = None
-        read_from_ns = 0
+        read_from_ns, position_ns, has_times = 0, 0.0, False
         for frame in self._frames():
             self._playing.wait()
             now_ns = time.monotonic_ns()
+            if isinstance(frame, Frame) and frame.scene_ns is not None:
+                position_ns, has_times = frame.scene_ns, True
+            elif not has_times:
+                position_ns = frame.index * period_ns
             if first_due_ns is None:
-                first_due_ns = now_ns - frame.index * period_ns
-            late_ns = now_ns - (first_due_ns + frame.index * period_ns)
+                first_due_ns = now_ns - position_ns
+            late_ns = now_ns - (first_due_ns + position_ns)
             reading_is_too_slow = now_ns - read_from_ns > period_ns
             read_from_ns = now_ns
             if late_ns > period_ns:
                 if not reading_is_too_slow:
                     continue  # a camera would have lost this frame
                 first_due_ns += late_ns  # skipping could never catch up, so play slower
-            due_ns = int(first_due_ns + frame.index * period_ns)
+            due_ns = int(first_due_ns + position_ns)
             self._sleep_until(due_ns)
             if isinstance(frame, Frame):
                 frame.capture_ns = due_ns
@@ -195,12 +199,13 @@ class LiveFeed(Feed):
             try:
                 self._stream(check)
             except Lost as lost:
-                self._set_problem(str(lost), is_only_lost=True)
+                self._set_problem(str(lost), is_only_lost=not isinstance(lost, Away))
 
     def _stream(self, check: PictureCheck) -> None:
+        is_checked = self._config.check_picture and not self._source.is_relayed
         for frame in self._frames(self._next_index):
             self._next_index = frame.index + 1
-            if isinstance(frame, Frame) and frame.planes and self._config.check_picture:
+            if isinstance(frame, Frame) and frame.planes and is_checked:
                 problem = check.problem_with(frame)
                 if problem:
                     self._set_problem(problem)

@@ -36,7 +36,20 @@ def refuse_to_fetch(name: str) -> Path:
     )
 
 
+def _recorded_models(source: SourceConfig) -> list[str]:
+    from edgerun.sources.recording import RecordingSource
+
+    identities = RecordingSource(source).first_frame().model
+    names = [identity.rpartition("@")[0] for identity in identities.split("+") if "@" in identity]
+    if not set(names) <= {*catalogue.bundled_names(), *catalogue.CATALOGUE}:
+        raise UserError(f"{source.uri} was recorded with {identities}. Give --model its folder, or another.")
+    return names
+
+
 def _default_models(source: SourceConfig, settings: RunnerSettings) -> list[str]:
+    recorded = _recorded_models(source) if guess_kind(source.uri) == "recording" else None
+    if recorded:
+        return recorded
     if not source.is_stereo:
         return [_default_model(source, settings)]
     detector = catalogue.MODELS_BY_SIMULATOR.get(source.uri.lower())
@@ -80,7 +93,7 @@ class Launch:
         self._numbered_packages: dict[str, list[tuple[int, Package]]] = {}
         for pipeline in config.pipeline:
             own = load_packages(pipeline, self.settings, fetch)
-            for package in own:
+            for package in own if pipeline.model else ():
                 _warn_if_off_the_simulator(package, pipeline.source.uri)
             self._numbered_packages[pipeline.name] = list(enumerate(own, start=len(packages)))
             packages += own

@@ -15,10 +15,15 @@ DEFAULT_AGE_PERIODS = 3
 class Reporter:
     def __init__(self, config: PipelineConfig, engine: Engine, origin: str, clock: Clock) -> None:
         self._config, self._clock = config, clock
-        self._context = (engine.runner, engine.worker.settings.emulation is not None, origin, engine.identity)
+        self._runner, self._model = engine.runner, engine.identity
+        self._emulated, self.origin = engine.worker.settings.emulation is not None, origin
         self.count = 0
         self.rate_hz: float | None = None
         self._last_accounted_index = -1
+
+    @property
+    def _context(self) -> tuple[str, bool, str, str]:
+        return self._runner, self._emulated, self.origin, self._model
 
     @property
     def max_age_ns(self) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from edgerun.config.source import SourceConfig
-from edgerun.config.uri import scheme_of
+from edgerun.config.uri import scheme_of, without_options
 from edgerun.errors import UserError
 from edgerun.sources.kinds import EVENTS_PREFIX, guess_kind
 
@@ -23,10 +23,13 @@ class _Kind(NamedTuple):
     scheme: str = ""  # as a user writes it
 
 
+_ANY = "any"  # its frames bring their own sensor, so a camera's config fits it as it is
 _KINDS = {
     "images": _Kind("images.ImageSource"),
     "video": _Kind("video.VideoSource"),
     "cubes": _Kind("spectral.files.CubeFiles", sensor="mosaic"),
+    "recording": _Kind("recording.RecordingSource", ("needs",), _ANY),
+    "zenoh": _Kind("zenoh.ZenohSource", ("needs",), _ANY, "zenoh:"),
     "v4l2": _Kind("v4l2.V4l2Source", ("board",)),
     "rtsp": _Kind("rtsp.RtspSource", ("board",), scheme="rtsp://"),
     "rtsps": _Kind("rtsp.RtspSource", ("board",), scheme="rtsps://"),
@@ -56,7 +59,11 @@ def source_kind(uri: str) -> str:
             simulators = " or ".join(name for name in known if name.startswith("sim:"))
             raise UserError(f"There is no simulator '{uri}'. Use {simulators}.")
         raise UserError(f"Cannot read {uri}. Give a path, or one of {', '.join(known)}.")
-    elif not scheme and kind != "v4l2" and not (uri and Path(uri).exists()):
+    elif (
+        not scheme
+        and kind != "v4l2"
+        and not (uri and Path(without_options(uri) if kind == "recording" else uri).exists())
+    ):
         if ":" in uri.rpartition("@")[0]:  # not quoted, as a misspelt address cannot be redacted
             raise UserError("The source is no file or address. Write rtsp://USER:PASSWORD@HOST/PATH.")
         camera_hint = f"; a camera is named like /dev/video{uri}" if uri.isdecimal() else ""
@@ -70,7 +77,7 @@ def make_source(config: SourceConfig, board: Board, needs: Needs | None = None) 
     if wants_events and kind in ("cubes", "video") and config.uri.lower().endswith(_ARRAY_SUFFIXES):
         kind = "events"  # whose reader says what form they must have
     sensor = "stereo" if config.is_stereo else "mosaic" if config.is_mosaic else None
-    if sensor and sensor != _KINDS[kind].sensor:
+    if sensor and _KINDS[kind].sensor not in (sensor, _ANY):
         return _imported(_ADAPTERS[sensor])(config, board, kind)
     return make_plain_source(config, board, kind, needs)
 

@@ -24,6 +24,10 @@ class Lost(Fault):
     """A live source has nothing to give, and waits for it without being closed. Its records are `stale`."""
 
 
+class Away(Lost):
+    """As `Lost`, for a source that reconnects by itself. Its records are `fault`."""
+
+
 class Needs(NamedTuple):
     """What frames are for, which matters where a source cuts them from a stream of events."""
 
@@ -44,6 +48,7 @@ class Source(ABC):
     sensor: Sensor = COLOUR_CAMERA  # a live source's is known before it opens; the others' once open
     rate_hz: float | None = None  # known once open; None for still images, which are all processed
     frame_count: int | None = None  # where it is known
+    is_relayed = False  # another edgerun has numbered, mounted and checked its frames
 
     @abstractmethod
     def open(self) -> None: ...

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgerun.config.uri import scheme_of
+from edgerun.config.uri import scheme_of, without_options
 from edgerun.inputs import CUBE_SUFFIXES
 from edgerun.inputs.image import IMAGE_SUFFIXES
 
@@ -18,6 +18,8 @@ def guess_kind(uri: str) -> str:
     scheme = scheme_of(uri)
     if scheme:
         return uri.lower() if scheme == "sim" else scheme
+    if without_options(uri).lower().endswith(".mcap"):
+        return "recording"
     path = Path(uri)
     try:
         if path.is_dir():

@@ -13,6 +13,8 @@ from edgerun.sources.base import LIVE, BadFrame, Source
 def read_frames(source: Source, config: SourceConfig, first_index: int = 0) -> Iterator[Frame | BadFrame]:
     """The frames of an open source, with indices that only rise."""
     next_index, index_offset = first_index, None if source.origin == LIVE else first_index
+    if source.is_relayed:
+        index_offset = 0
     while True:
         frame: Frame | BadFrame | None
         try:
@@ -30,7 +32,7 @@ def read_frames(source: Source, config: SourceConfig, first_index: int = 0) -> I
             index_offset = next_index - frame.index
         frame.index += index_offset
         next_index = frame.index + 1
-        if isinstance(frame, Frame):
+        if isinstance(frame, Frame) and not source.is_relayed:
             mount(frame, config)
         yield frame
 

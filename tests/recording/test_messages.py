@@ -1,0 +1,85 @@
+"""Our CDR against rosbags, which shares no code with it."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edgerun.formats import ros_types
+from edgerun.formats.ros_results import detections_message, map_topics, read_status, ros_name, small_topics
+from edgerun.record import to_record
+from edgerun.result import Depth, Detection, Mask
+from tests.recording.ros_checks import check_messages
+from tests.recording.support import RIG, result_of
+
+typesys = pytest.importorskip("rosbags.typesys", reason="rosbags needs Python 3.10")
+ros = pytest.importorskip("tools.peers.ros")
+
+WORDS = st.text("aé車 <", max_size=9)
+EDGES = st.floats(0, 4000)
+DETECTIONS = st.builds(
+    Detection,
+    st.integers(0, 9),
+    WORDS,
+    st.floats(0, 1),
+    st.tuples(EDGES, EDGES, EDGES, EDGES),
+    model=st.none(),
+    distance_m=st.none(),
+    velocity_px_s=st.none(),
+    track_id=st.none() | st.integers(0, 10**9),
+)
+DEPTH = Depth(np.float32([[8, 4, np.nan]]), np.uint8([[255, 0, 255]]), np.float32([[8]]), 0.3, RIG)
+
+
+def decoded(result):
+    topics = small_topics(result) + map_topics(result)
+    return {name: ros.typestore().deserialize_cdr(encode(result), kind) for name, kind, encode in topics}
+
+
+@pytest.mark.parametrize("distribution", ["ros2_humble", "ros2_jazzy"])
+def test_the_schemas_are_those_of_ros(distribution):
+    kinds = [value for name, value in vars(ros_types).items() if name.isupper() and "/msg/" in str(value)]
+    assert len(kinds) == 6
+    for kind in kinds:
+        for name, fields in typesys.get_types_from_msg(ros_types.definition_of(kind), kind).items():
+            assert fields == ros.typestore(distribution).fielddefs[name]
+
+
+@settings(max_examples=40)
+@given(st.lists(DETECTIONS, max_size=5), st.text("ab", min_size=1, max_size=9))
+def test_detections_are_the_bytes_that_rosbags_writes(detections, pipeline):
+    result = result_of(3, pipeline=pipeline, detections=detections)
+    theirs = bytes(ros.typestore().serialize_cdr(ros.detection_array(result), ros_types.DETECTIONS))
+    assert detections_message(result) == theirs + bytes(-len(theirs) % 4)
+    check_messages(to_record(result), decoded(result))
+
+
+@pytest.mark.parametrize("status", ["stale", "fault"])
+def test_no_answer_is_never_an_empty_array(status):
+    result = result_of(3, status=status, reason="the caméra is gone", detections=None)
+    messages = decoded(result)
+    check_messages(to_record(result), messages)
+    assert set(messages) == {"status", "record"}
+    assert read_status(small_topics(result)[0].encode(result)) == (False, "the caméra is gone")
+
+
+def test_masks_depth_distances_and_power():
+    car = Detection(2, "car", 0.5, (0, 0, 1, 1))
+    result = result_of(
+        3,
+        detections=[car._replace(distance_m=10.0), car],
+        masks=[Mask("lane", ("no", "yes"), np.eye(3, 5, dtype=np.uint8))],
+        depth=DEPTH,
+        health={"fps": 29.5, "power_w": 4.25, "power_reason": None, "counts": {"ok": 3}},
+    )
+    messages = decoded(result)
+    check_messages(to_record(result), messages)
+    point = messages["detections"].detections[0].results[0].pose.pose.position
+    assert (point.x, point.y, point.z) == (-2, -1.5, 10)
+    np.testing.assert_equal(messages["depth"].data.view("<f4"), [10, np.nan, np.nan])
+    np.testing.assert_equal(messages["disparity"].data.view("<f4"), [8, np.nan, np.nan])
+    assert (messages["depth"].encoding, messages["depth"].step) == ("32FC1", 12)
+
+
+def test_names_become_ones_that_ros_allows():
+    assert [*map(ros_name, ("front-left", "2nd", "a.b__c"))] == ["front_left", "_2nd", "a_b_c"]

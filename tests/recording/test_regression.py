@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from edgerun.bench.regression import Tolerance, compare_runs
+from edgerun.errors import UserError
+from edgerun.result import Depth, Mask
+from tests.recording.support import CAR, RIG, result_of, write
+
+ROAD = Mask("road", ("no", "yes"), np.zeros((10, 10), np.uint8))
+DEPTH = Depth(np.float32([[8]]), np.uint8([[255]]), np.float32([[8, np.nan]]), 1.0, RIG)
+FOUND = CAR._replace(distance_m=10.0, track_id=1, velocity_px_s=(5.0, 0.0))
+
+
+def run(**last):
+    usual = {"detections": [FOUND], "masks": [ROAD], "depth": DEPTH}
+    return [result_of(0, **usual), result_of(1, **{**usual, **last})]
+
+
+def compared(folder, first, second, **tolerance):
+    write(folder / "a.mcap", first)
+    write(folder / "b.jsonl", second)
+    return compare_runs(folder / "a.mcap", folder / "b.jsonl", Tolerance(**tolerance))
+
+
+@pytest.mark.parametrize(
+    ("change", "words", "tolerance"),
+    [
+        ({"detections": [FOUND._replace(xyxy=(1.0, 2.0, 30.0, 40.01))]}, "0.01 px off", {"pixels": 0.01}),
+        ({"detections": [FOUND._replace(score=0.51)]}, "scores 0.51", {"score": 0.01}),
+        ({"detections": [FOUND._replace(label="bus")]}, "is gone", {"min_score": 0.6}),
+        ({"detections": [FOUND, FOUND]}, "is new", {"min_score": 0.6}),
+        ({"detections": [FOUND._replace(distance_m=10.1)]}, "10.1 m", {"share": 0.01}),
+        ({"detections": [FOUND._replace(track_id=2)]}, "on another", {"common": True}),
+        ({"detections": [FOUND._replace(velocity_px_s=(6.0, 0.0))]}, "px/s", {"pixels": 0.1}),
+        ({"masks": [ROAD._replace(class_ids=np.eye(10, dtype=np.uint8))]}, "0.1 of the mask", {"share": 0.1}),
+        ({"depth": DEPTH._replace(nearest_px=np.float32([[8, 3]]))}, "depth grid", {"share": 0.5}),
+    ],
+)
+def test_each_change_is_found_unless_it_is_tolerated(tmp_path, change, words, tolerance):
+    verdict = compared(tmp_path, run(), run(**change))
+    assert (verdict.compared, verdict.differing) == (2, 1) and words in verdict.examples[0]
+    assert compared(tmp_path, run(), run(**change), **tolerance).differing == 0
+
+
+def test_tracks_may_be_numbered_anew(tmp_path):
+    renumbered = run()
+    for result in renumbered:
+        result.detections = [FOUND._replace(track_id=9)]
+    assert compared(tmp_path, run(), renumbered).differing == 0
+
+
+def test_a_fault_differs_and_a_stale_frame_is_unanswered(tmp_path):
+    nothing = {"reason": "why", "detections": None, "masks": [], "depth": None}
+    assert "ok became fault (why)" in compared(tmp_path, run(), run(status="fault", **nothing)).examples[0]
+    assert compared(tmp_path, run(), run(status="stale", **nothing)).unanswered == 1
+    verdict = compared(tmp_path, run(status="stale", **nothing), run())
+    assert (verdict.compared, verdict.unanswered, verdict.only_in_second) == (1, 0, 1)
+
+
+def test_two_runs_in_one_file_are_refused(tmp_path):
+    with pytest.raises(UserError, match="one run's records"):
+        compared(tmp_path, run(), run() + run())

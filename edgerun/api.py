@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import weakref
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generator, Mapping, Sequence, Union
 
 from edgerun.catalogue import require_toolchain
-from edgerun.clock import Clock
+from edgerun.clock import NS_PER_S, Clock
 from edgerun.config.daemon import Config, dotted_items, load_config
 from edgerun.errors import Fault, UserError
 from edgerun.loop import Daemon
@@ -88,14 +89,24 @@ class Model:
             raise
 
     def __call__(
-        self, picture: np.ndarray, pixel_format: str = "bgr", *, right: np.ndarray | None = None
+        self,
+        picture: np.ndarray,
+        pixel_format: str = "bgr",
+        *,
+        right: np.ndarray | None = None,
+        time_s: float | None = None,
     ) -> Result:
-        """Answer one uint8 picture laid out as OpenCV does, or a stereo pair. Check the result's `status`."""
+        """Answer one uint8 picture laid out as OpenCV does, or a stereo pair. Check the result's `status`.
+
+        With `track=True`, `time_s` is when it was taken, on any steady clock. By default that is now.
+        """
         from edgerun.frame import frame_from_array
         from edgerun.sources.reading import mount
 
         if os.getpid() != self._pid:  # both would use one set of tensors, and get each other's answers
             raise UserError("This Model belongs to the process that made it. Make one in each process.")
+        if time_s is not None and not math.isfinite(time_s):
+            raise UserError(f"time_s is {time_s}. Give the picture's time in seconds.")
         frame = frame_from_array(picture, pixel_format)
         with self._lock:
             if right is not None or self._source.side_by_side:
@@ -104,7 +115,8 @@ class Model:
             if not self._close.alive:
                 raise UserError("This Model is closed. Make a new one.")
             frame.index, frame.capture_ns = self._reporter.count, self._clock.now_ns()
-            return self._reporter.about(self._engine.answer(frame), can_expire=False)
+            job = self._engine.answer(frame, frame.capture_ns / NS_PER_S if time_s is None else time_s)
+            return self._reporter.about(job, can_expire=False)
 
     def _paired(self, left: Frame, right: Frame | None) -> Frame:
         from edgerun.sources.stereo.base import joined

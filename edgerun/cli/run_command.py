@@ -24,7 +24,10 @@ log = logging.getLogger(__name__)
 # A sink's thread may keep the interpreter from the loop for no longer than this.
 THREAD_SWITCH_S = 0.0005
 _KEYS_BY_OPTION = {"rate": "rate_hz"}
-_OPTIONS = ("source", "model", "out", "board", "emulate", "rate", "every_frame", "frames", "threads", "score")
+_OPTIONS = (
+    *("source", "model", "out", "board", "emulate", "rate", "every_frame"),
+    *("frames", "threads", "score", "track"),
+)
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     pace.add_argument("--every-frame", action="store_true", default=None, help="answer every frame, unpaced")
     add("--score", type=float, metavar="S", help="the lowest score that is reported (default: 0.25)")
+    add("--track", action="store_true", default=None, help="give detections lasting ids and velocities")
 
 
 def configure(arguments: argparse.Namespace, **defaults: Any) -> Config:

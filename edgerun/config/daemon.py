@@ -40,6 +40,8 @@ class PipelineConfig:
     iou: float = setting(0.45, within=(0, 1))
     max_detections: int = setting(100, within=(1, 1000))
     mask_size: str = setting("frame", choices=("frame", "model"))
+    track: bool = False
+    track_memory_s: Optional[float] = setting(None, within=(0.01, 60))  # for an object that is not seen
     model_settings: Dict[str, Any] = field(default_factory=dict)  # keys of model.toml, laid over each package
 
     def __post_init__(self) -> None:
@@ -47,6 +49,8 @@ class PipelineConfig:
             raise UserError("a rate and every_frame exclude each other; give one of them.")
         if not self.name.replace("-", "").replace("_", "").isalnum():
             raise UserError(f"the pipeline name {self.name!r} may hold only letters, digits, '-' and '_'.")
+        if self.track_memory_s and not self.track:
+            raise UserError("track_memory_s applies only with --track (track = true); add it.")
         if len(self.model) > MAX_MODELS:
             raise UserError(f"a pipeline runs at most {MAX_MODELS} models; remove some.")
 

@@ -82,8 +82,9 @@ def _outline(cv2: Any, canvas: np.ndarray, found: Detection) -> None:
     left, top, right, bottom = (round(edge) for edge in found.xyxy)
     colour = tuple(_COLOURS_BGR[found.class_id % 256].tolist())
     cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(round(canvas.shape[1] / 600), 1))
+    track = "" if found.track_id is None else f"#{found.track_id} "
     distance = f" {found.distance_m:.1f} m" if found.distance_m else ""
-    _caption(cv2, canvas, f"{found.label} {found.score:.2f}{distance}", left, top, colour)
+    _caption(cv2, canvas, f"{track}{found.label} {found.score:.2f}{distance}", left, top, colour)
 
 
 def _caption(

@@ -80,6 +80,7 @@ class Daemon:
                     yield result
                 if pipeline.finished:
                     running.remove(pipeline)
+                    pipeline.feed.leave()
                     wake_ns = 0
                 wake_ns = 0 if result else min(wake_ns, pipeline.wake_ns, worker.deadline_ns)
             self._notifier.progress()
@@ -100,18 +101,16 @@ class Daemon:
         # Imported only now, while the worker loads.
         from edgerun.frame import UNKNOWN_SENSOR
         from edgerun.loop.every_frame import EveryFramePipeline
-        from edgerun.loop.feed import open_feed
         from edgerun.loop.health import Health
-        from edgerun.loop.paced import PacedPipeline
+        from edgerun.loop.paced import PacedPipeline, share_time
+        from edgerun.loop.sharing import open_feeds
         from edgerun.sinks.outputs import Outputs
 
         self.sinks = Outputs(self.config.pipeline, self.stop, lambda: self._stopping)
         self.health = Health(self.config, self.worker, self.sinks.lanes)
         self._resources.callback(self.health.close)
-        feeds = []
-        for config in self.config.pipeline:
-            feeds.append(open_feed(config, self.settings.board, self._doorbell.ring, launch.inputs(config)))
-            self._resources.callback(feeds[-1].close)
+        board, wake = self.settings.board, self._doorbell.ring
+        feeds = open_feeds(self.config.pipeline, board, wake, launch.inputs, self._resources)
         if len({feed.real_time for feed in feeds}) > 1:
             raise UserError(
                 "A pipeline of images or with every_frame waits for its outputs, which would hold up those "
@@ -126,6 +125,7 @@ class Daemon:
                 kind(config, feed, engine, self._clock, partial(self.sinks.want_pictures, config.name))
             )
             feed.exhausted()  # a source that was refused meanwhile ends the run before any output is touched
+        share_time([each for each in self.pipelines if isinstance(each, PacedPipeline)])
         self._resources.callback(self.sinks.close)
         self.sinks.open(feeds[0].real_time)
         if not self._quiet:

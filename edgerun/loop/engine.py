@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Sequence
 
 from edgerun.clock import NS_PER_MS, NS_PER_S, Clock
 from edgerun.config.daemon import PipelineConfig
@@ -18,6 +18,9 @@ from edgerun.result import Depth, Detection, FrameInfo, Mask
 from edgerun.runners.worker.protocol import Ran
 from edgerun.runners.worker.supervisor import Worker
 from edgerun.sample import load_sample
+
+if TYPE_CHECKING:
+    from edgerun.stages.tracking import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,8 @@ class Job:
     problem: str = ""
     slot: int = 0
     period: int = 0
+    scene_s: float | None = None  # for tracking: when the frame was taken, unless nothing tells
+    period_s: float = 0.0  # and how far apart frames should be
     placements: list[Placement] = field(default_factory=list)
     picture: Frame | None = None
     runs_left: int = 0
@@ -62,7 +67,9 @@ class Job:
 
 
 class _Model:
-    def __init__(self, package: Package, number: int, worker: Worker, config: PipelineConfig) -> None:
+    def __init__(
+        self, package: Package, number: int, worker: Worker, config: PipelineConfig, score: float
+    ) -> None:
         self.package, self.number, self.slots = package, number, worker.slots[number]
         inputs, outputs, self.precision = worker.models[number]
         self.outputs = bind_tensors(package, inputs, outputs)
@@ -71,7 +78,7 @@ class _Model:
         make = _matcher_preprocessor() if self.is_matcher else make_preprocessor
         self.preprocess = make(package.manifest.input, self.input)
         self.decode = build_decoder(
-            package.manifest, self.outputs, config.score, config.iou, config.max_detections, config.mask_size
+            package.manifest, self.outputs, score, config.iou, config.max_detections, config.mask_size
         )
 
     def prepare(self, frame: Frame, slot: int) -> Placement:
@@ -88,13 +95,21 @@ def _matcher_preprocessor() -> type[Preprocessor]:
     return MatcherPreprocessor
 
 
+def _make_tracker(config: PipelineConfig) -> Tracker:
+    from edgerun.stages.tracking import Tracker
+
+    return Tracker(config.score, config.track_memory_s)
+
+
 class Engine:
     def __init__(
         self, config: PipelineConfig, packages: Sequence[tuple[int, Package]], worker: Worker, clock: Clock
     ) -> None:
         """`packages` pairs each of the pipeline's with its number in `worker`, which has loaded them."""
         self.worker, self._clock = worker, clock
-        self._models = [_Model(package, number, worker, config) for number, package in packages]
+        self._tracker = _make_tracker(config) if config.track else None
+        score = self._tracker.weakest_score if self._tracker else config.score
+        self._models = [_Model(package, number, worker, config, score) for number, package in packages]
         self.packages = [model.package for model in self._models]
         self.input_specs = [model.input for model in self._models]
         self.identity = "+".join(package.identity for package in self.packages)
@@ -103,6 +118,8 @@ class Engine:
         ranging = [model.package.manifest.name for model in self._models if model.decode.depth]
         if len(ranging) > 1:
             raise UserError(f"{' and '.join(ranging)} both give depth. Give a pipeline one of them.")
+        if self._tracker and not any(model.decode.detectors for model in self._models):
+            raise UserError(f"{self.identity} gives no boxes to track. Add a detector, or leave --track out.")
 
     def accept(self, sensor: Sensor) -> None:
         """Raise UserError unless every model can take this sensor's frames."""
@@ -143,12 +160,13 @@ class Engine:
             raise UserError(f"{self.identity} failed its first run: {job.problem}")
         self.first_run_ns = job.ran_until_ns - job.submitted_ns
 
-    def answer(self, frame: Frame) -> Job:
+    def answer(self, frame: Frame, scene_s: float | None = None) -> Job:
         """Take one frame all the way, waiting for the worker."""
         self.accept(frame.sensor)
         while self.worker.busy:  # an interrupted call may have left its run behind
             self.worker.wait()
         job = self.prepare(frame, 0)
+        job.scene_s = scene_s
         self._run_and_wait(job)
         if job.problem:  # the worker may have died long ago, so the next one gets a try
             give_up_ns = self._clock.now_ns() + RESTART_WAIT_NS
@@ -190,6 +208,10 @@ class Engine:
                 job.masks += masks
                 if model.decode.depth:
                     job.depth = model.decode.depth(model.slots[job.slot].outputs, placement)
+            if self._tracker:
+                job.detections = self._tracker.follow(
+                    job.detections or [], job.frame, job.scene_s, job.period_s
+                )
             if job.depth and job.detections:
                 from edgerun.stages.distance import with_distances
 

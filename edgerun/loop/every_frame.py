@@ -9,8 +9,8 @@ from edgerun.config.daemon import PipelineConfig
 from edgerun.errors import Fault
 from edgerun.frame import Frame
 from edgerun.loop.engine import Engine, Job
-from edgerun.loop.feed import Feed
 from edgerun.loop.pipeline import Demand, Pipeline
+from edgerun.loop.sharing import AnyFeed
 from edgerun.result import Result
 from edgerun.runners.worker.protocol import SLOTS
 
@@ -20,7 +20,7 @@ LOST_FRAMES_TO_GIVE_UP = 3
 
 class EveryFramePipeline(Pipeline):
     def __init__(
-        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: Demand
+        self, config: PipelineConfig, feed: AnyFeed, engine: Engine, clock: Clock, keeps_pictures: Demand
     ) -> None:
         super().__init__(config, feed, engine, clock, keeps_pictures)
         self._reporter.rate_hz = feed.rate_hz

@@ -32,6 +32,7 @@ _CLOSE_WAIT_S = 2.0
 class Arrival(NamedTuple):
     frame: Frame | BadFrame
     arrived_ns: int
+    scene_ns: int = 0  # when it was taken, on the camera's clock or from the recording's start
 
 
 class Feed(ABC):
@@ -74,6 +75,10 @@ class Feed(ABC):
             raise self._error
         return True
 
+    def leave(self) -> None:
+        """Its pipeline has finished, while others may go on."""
+        self._stopping.set()
+
     def close(self) -> None:
         self._stopping.set()
         self._playing.set()
@@ -111,7 +116,13 @@ class Feed(ABC):
     def _offer(self, frame: Frame | BadFrame) -> None:
         """Keep one slot: the newest frame wins."""
         self.take()
-        self._arrivals.put(Arrival(frame, time.monotonic_ns()))
+        self._put(frame)
+
+    def _put(self, frame: Frame | BadFrame) -> None:
+        scene_ns = 0
+        if isinstance(frame, Frame):
+            scene_ns = self._source.time_ns(frame) if frame.scene_ns is None else frame.scene_ns
+        self._arrivals.put(Arrival(frame, time.monotonic_ns(), scene_ns))
         self._wake()
 
 
@@ -134,8 +145,7 @@ class LosslessFeed(Feed):
 
     def _deliver(self) -> None:
         for frame in self._frames():
-            self._arrivals.put(Arrival(frame, time.monotonic_ns()))
-            self._wake()
+            self._put(frame)
             self._room.get()
 
 

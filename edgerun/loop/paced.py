@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from edgerun.clock import NS_PER_MS, NS_PER_S, Clock
 from edgerun.config.daemon import PipelineConfig
 from edgerun.loop.engine import Engine, Job
-from edgerun.loop.feed import Arrival, Feed
+from edgerun.loop.feed import Arrival
 from edgerun.loop.pacer import Pacer
 from edgerun.loop.pipeline import Demand, Pipeline
-from edgerun.loop.rate import SustainedRate
+from edgerun.loop.rate import SustainedRate, TimeShares
+from edgerun.loop.sharing import AnyFeed
 from edgerun.result import FAULT, STALE, Result
 
 FIRST_FRAME_WAIT_NS = NS_PER_S
@@ -17,10 +20,11 @@ UNKNOWN_SOURCE_RATE_HZ = 10.0
 
 class PacedPipeline(Pipeline):
     def __init__(
-        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: Demand
+        self, config: PipelineConfig, feed: AnyFeed, engine: Engine, clock: Clock, keeps_pictures: Demand
     ) -> None:
         super().__init__(config, feed, engine, clock, keeps_pictures)
         self._sustained = SustainedRate(engine.first_run_ns)
+        self.shares: TimeShares | None = None  # set where other pipelines use the same accelerator
         self._pacer: Pacer | None = None  # the first frame sets its phase
         self._start_by_ns: int | None = None
         self._waiting: Job | None = None
@@ -104,11 +108,21 @@ class PacedPipeline(Pipeline):
         self.engine.decode(job)
         self._answer = job
         if not job.problem:
-            self._sustained.note_cost(job.cost_ns)
+            self._sustained.note_cost(max(job.cost_ns, self._turn_ns(job, pacer)))
             self._follow_rate(pacer)
             now_ns = self._clock.now_ns()
             if now_ns - job.capture_ns <= self._reporter.max_age_ns:
                 pacer.note_answer(job.period, now_ns)
+
+    def _turn_ns(self, job: Job, pacer: Pacer) -> int:
+        """How often this pipeline may run such a job, and leave the others their shares."""
+        if self.shares is None:
+            return 0
+        run_ns = job.timing_ms["infer"] * NS_PER_MS
+        if self.config.rate_hz:
+            self.shares.reserve(self.config.name, run_ns / max(pacer.period_ns, pacer.source_period_ns))
+            return 0
+        return int(run_ns / self.shares.share_for(self.config.name, run_ns / pacer.source_period_ns))
 
     def _publish(self, pacer: Pacer) -> Result:
         job, self._answer = self._answer, None
@@ -125,3 +139,10 @@ class PacedPipeline(Pipeline):
             busy_ms = (self._clock.now_ns() - self._running.submitted_ns) / NS_PER_MS
             return self._reporter.without_answer(STALE, f"the runner has not answered for {busy_ms:.0f} ms")
         return self._reporter.without_answer(STALE, "no new frame came in this period")
+
+
+def share_time(pipelines: Sequence[PacedPipeline]) -> None:
+    """Have pipelines that use one accelerator leave each other room on it."""
+    shares = TimeShares() if len(pipelines) > 1 else None
+    for pipeline in pipelines:
+        pipeline.shares = shares

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Callable
 
-from edgerun.clock import NEVER_NS, Clock
+from edgerun.clock import NEVER_NS, NS_PER_S, Clock
 from edgerun.config.daemon import PipelineConfig
 from edgerun.frame import Frame, Sensor
 from edgerun.loop.engine import Engine, Job
-from edgerun.loop.feed import Arrival, Feed
+from edgerun.loop.feed import Arrival
 from edgerun.loop.reporter import Reporter
+from edgerun.loop.sharing import AnyFeed
 from edgerun.result import FrameInfo, Result
 from edgerun.sources.base import BadFrame
 
@@ -19,7 +20,7 @@ Demand = Callable[[], bool]  # asked for each frame, as a web page wants picture
 
 class Pipeline(ABC):
     def __init__(
-        self, config: PipelineConfig, feed: Feed, engine: Engine, clock: Clock, keeps_pictures: Demand
+        self, config: PipelineConfig, feed: AnyFeed, engine: Engine, clock: Clock, keeps_pictures: Demand
     ) -> None:
         self.config, self.feed, self.engine, self._clock = config, feed, engine, clock
         self._keeps_pictures = keeps_pictures
@@ -60,7 +61,14 @@ class Pipeline(ABC):
             if frame.sensor is not self._sensor:
                 self.engine.accept(frame.sensor)
                 self._sensor = frame.sensor
-        return self.engine.prepare(frame, slot)
+        job = self.engine.prepare(frame, slot)
+        stills_rate_hz = self.config.source.fps
+        if self.feed.rate_hz:
+            job.scene_s = arrival.scene_ns / NS_PER_S
+            job.period_s = 1 / (self._reporter.rate_hz or self.feed.rate_hz)
+        elif stills_rate_hz:
+            job.scene_s, job.period_s = frame.index / stills_rate_hz, 1 / stills_rate_hz
+        return job
 
     def _keep_picture(self, job: Job, arrival: Arrival) -> None:
         """Called once the job is on its way, so that a copy delays nothing."""

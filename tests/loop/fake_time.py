@@ -1,12 +1,14 @@
 """A paced pipeline on a fake clock, between a scripted camera and a scripted accelerator."""
 
+import random
+from collections import deque
 from types import SimpleNamespace
 
 from edgerun.clock import NEVER_NS
 from edgerun.config.daemon import load_config
 from edgerun.loop.engine import Job
 from edgerun.loop.feed import Arrival
-from edgerun.loop.paced import PacedPipeline
+from edgerun.loop.paced import PacedPipeline, share_time
 from edgerun.result import FrameInfo
 
 MS = 1_000_000
@@ -78,3 +80,50 @@ class World:
 
     def stall(self, duration_ns):
         self.now += int(duration_ns)
+
+
+class Member(World):
+    """One of several pipelines, whose runs queue at the accelerator of a `Team`."""
+
+    def __init__(self, team, name, infer_ms, rate_hz, phase_ns):
+        noise = random.Random(name)
+        arrivals_ns = [phase_ns + index * S / 30 for index in range(team.seconds * 30 + 1)]
+        super().__init__(
+            arrivals_ns, lambda run: infer_ms * MS * noise.uniform(0.97, 1.03), name=name, rate_hz=rate_hz
+        )
+        self._team = team
+
+    def submit(self, job):
+        start_ns = max(self.now, self._team.runs[-1][2] if self._team.runs else 0)
+        job.runs_left, job.submitted_ns = 1, self.now
+        self._team.runs.append((job, start_ns, start_ns + int(self._infer_ns(0))))
+
+    @property
+    def next_event_ns(self):
+        return min(self.pipeline.wake_ns, self._arrivals[self._next_frame])
+
+
+class Team:
+    """Pipelines on 30 Hz cameras and one accelerator. Each is its run's milliseconds and its rate."""
+
+    seconds, settling_s = 12, 2
+
+    def __init__(self, *pipelines, stagger_ms=0):
+        self.runs = deque()
+        self.members = [Member(self, f"p{n}", *each, n * stagger_ms * MS) for n, each in enumerate(pipelines)]
+        share_time([member.pipeline for member in self.members])
+
+    def run(self):
+        """Each pipeline's results, once settled."""
+        now = START_NS
+        while now < START_NS + self.seconds * S:
+            if self.runs and self.runs[0][2] <= now:
+                job, *times_ns = self.runs.popleft()
+                job.note_run((*times_ns, ""))
+            for member in self.members:
+                member.now = now
+                member.results += filter(None, [member.pipeline.step()])
+            events = [member.next_event_ns for member in self.members]
+            now = max(now + 1, min(*events, self.runs[0][2] if self.runs else NEVER_NS))
+        settled_ns = START_NS + self.settling_s * S
+        return [[each for each in member.results if each.publish_ns >= settled_ns] for member in self.members]

@@ -1,0 +1,151 @@
+"""Lets pipelines that name one source share it, so that a camera is opened once and a file decoded once."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from typing import Callable, Sequence, Union
+
+from edgerun.board import Board
+from edgerun.config.daemon import PipelineConfig
+from edgerun.config.source import SourceConfig
+from edgerun.config.uri import scheme_of
+from edgerun.errors import UserError, redact
+from edgerun.frame import COLOUR_CAMERA, Frame
+from edgerun.inputs import ModelInput
+from edgerun.loop.feed import READ_AHEAD_FRAMES, Arrival, Feed, open_feed
+from edgerun.sources import make_source
+from edgerun.sources.base import LIVE, BadFrame, Needs
+from edgerun.sources.reading import mount
+
+InputsOf = Callable[[PipelineConfig], Sequence[ModelInput]]
+
+
+class Tap:
+    """One pipeline's side of a shared feed, which it stands in for. Only the loop's thread uses it."""
+
+    def __init__(
+        self, feed: Feed, taps: list[Tap], mounting: SourceConfig | None, wake: Callable[[], None]
+    ) -> None:
+        """`taps` is one list for all on this feed. `mounting` is the crop and turn that it leaves to us."""
+        self._feed, self._taps, self._mounting, self._wake = feed, taps, mounting, wake
+        self.origin, self.frame_count, self.real_time = feed.origin, feed.frame_count, feed.real_time
+        self.sensor, self.health, self.play = feed.sensor, feed.health, feed.play
+        self._arrivals: deque[Arrival] = deque(maxlen=1 if feed.real_time else None)
+        self._has_mounted = False
+        taps.append(self)
+
+    @property
+    def rate_hz(self) -> float | None:
+        return self._feed.rate_hz
+
+    @property
+    def problem(self) -> str | None:
+        return self._feed.problem
+
+    @property
+    def is_only_lost(self) -> bool:
+        return self._feed.is_only_lost
+
+    def take(self) -> Arrival | None:
+        if self.real_time or all(len(tap._arrivals) < READ_AHEAD_FRAMES for tap in self._taps):
+            arrival = self._feed.take()
+            if arrival:
+                for tap in self._taps:
+                    tap._arrivals.append(arrival)
+        if not self._arrivals:
+            return None
+        if not self.real_time:
+            self._wake()  # another pipeline may be waiting for this room
+        return self._own(self._arrivals.popleft())
+
+    def exhausted(self) -> bool:
+        return not self._arrivals and self._feed.exhausted()
+
+    def leave(self) -> None:
+        self._taps.remove(self)
+        self._arrivals.clear()
+        if not self._taps:
+            self._feed.leave()
+
+    def _own(self, arrival: Arrival) -> Arrival:
+        if not isinstance(arrival.frame, Frame):
+            return arrival
+        frame = copy.copy(arrival.frame)  # no pixel is copied
+        if self._mounting:
+            try:
+                mount(frame, self._mounting)
+            except UserError as error:
+                if not self._has_mounted:
+                    raise
+                return arrival._replace(frame=BadFrame(str(error), frame.index))  # the camera has changed
+            self._has_mounted = True
+        return arrival._replace(frame=frame)
+
+
+AnyFeed = Union[Feed, Tap]
+
+
+def open_feeds(
+    pipelines: Sequence[PipelineConfig],
+    board: Board,
+    wake: Callable[[], None],
+    inputs_of: InputsOf,
+    cleanup: ExitStack,
+) -> list[AnyFeed]:
+    """Each pipeline's started feed. `cleanup` closes them."""
+    groups: list[list[PipelineConfig]] = []
+    for pipeline in pipelines:
+        group = next((each for each in groups if _can_share(each[0], pipeline, board, inputs_of)), None)
+        if group:
+            group.append(pipeline)
+        else:
+            groups.append([pipeline])
+    feeds: dict[str, AnyFeed] = {}
+    for group in groups:
+        first = group[0]
+        mounts_differ = len({_settings(each.source) for each in group}) > 1
+        opened = replace(first, source=_unmounted(first.source)) if mounts_differ else first
+        feed = open_feed(opened, board, wake, [input for each in group for input in inputs_of(each)])
+        cleanup.callback(feed.close)
+        taps: list[Tap] = []
+        for each in group:
+            mounting = each.source if mounts_differ else None
+            feeds[each.name] = Tap(feed, taps, mounting, wake) if len(group) > 1 else feed
+    return [feeds[pipeline.name] for pipeline in pipelines]
+
+
+def _can_share(one: PipelineConfig, other: PipelineConfig, board: Board, inputs_of: InputsOf) -> bool:
+    """A recording that two pipelines read differently is opened twice. A camera cannot be."""
+    if set(_places(one.source)).isdisjoint(_places(other.source)):
+        return False
+    ours, theirs = _settings(one.source), _settings(other.source)
+    source = make_source(one.source, board, Needs(inputs_of(one), one.every_frame))
+    if source.origin != LIVE:
+        windows = [[each for each in inputs_of(side) if each.kind == "events"] for side in (one, other)]
+        return ours == theirs and one.every_frame == other.every_frame and windows[0] == windows[1]
+    if source.sensor is COLOUR_CAMERA:
+        ours, theirs = _unmounted(ours), _unmounted(theirs)
+    keys = [key.name for key in fields(ours) if getattr(ours, key.name) != getattr(theirs, key.name)]
+    if keys:
+        raise UserError(
+            f"The pipelines {one.name} and {other.name} share {redact(other.source.uri)}, which is opened "
+            f"once, but differ in source.{', source.'.join(keys)}. Give both the same."
+        )
+    return one.every_frame == other.every_frame
+
+
+def _places(source: SourceConfig) -> list[str]:
+    """A link such as /dev/v4l/by-id/... names the same camera as its target."""
+    return [uri if scheme_of(uri) else os.path.realpath(uri) for uri in source.uris]
+
+
+def _settings(source: SourceConfig) -> SourceConfig:
+    return replace(source, **dict(zip(("uri", "right"), _places(source))))  # type: ignore[arg-type]
+
+
+def _unmounted(source: SourceConfig) -> SourceConfig:
+    return replace(source, crop=None, rotation=0, flip="none")

@@ -48,7 +48,7 @@ class MqttSink(Sink):
         self._batch_bytes = LEAST_BATCH_BYTES
 
     def open(self, real_time: bool) -> None:
-        self._real_time = real_time
+        self._real_time, self.may_hold_the_loop = real_time, not real_time
         if real_time and os.environ.get("NOTIFY_SOCKET"):
             return  # a service neither waits for its broker, nor stops for good because that has changed
         try:
@@ -92,7 +92,8 @@ class MqttSink(Sink):
 
     def _send(self, connection: Connection, result: Result) -> bool:
         payload = to_json(result)
-        if self._confirmed_ns < result.publish_ns or self._unconfirmed_bytes > self._batch_bytes:
+        must_be_fresh = self._real_time and self._confirmed_ns < result.publish_ns
+        if must_be_fresh or self._unconfirmed_bytes > self._batch_bytes:
             self._confirm(connection)
         if self._real_time and time.monotonic_ns() > _expiry_ns(result):
             return False

@@ -30,7 +30,7 @@ function box(found, frame) {
   const [left, top, right, bottom] = found.xyxy.map((edge, axis) => edge / (axis % 2 ? frame.height : frame.width));
   const words = [found.label];
   if (known(found.track_id)) words.push(`#${found.track_id}`);
-  words.push(known(found.distance_m) ? amount(found.distance_m, 1, "m") : `${Math.round(found.score * 100)}%`);
+  words.push("·", known(found.distance_m) ? amount(found.distance_m, 1, "m") : `${Math.round(found.score * 100)}%`);
   const outline = element("div");
   outline.className = `box${top < 0.06 ? " high" : ""}${left > 0.8 ? " right" : ""}`;
   for (const [side, share] of Object.entries({ left, top, width: right - left, height: bottom - top })) {
@@ -39,6 +39,17 @@ function box(found, frame) {
   outline.style.setProperty("--colour", `hsl(${0.55 + found.class_id * GOLDEN_TURN}turn 100% 68%)`);
   outline.append(element("span", words.join(" ")));
   return outline;
+}
+
+// A caption that is partly covered would show a wrong number, so the smaller box's waits for the pointer.
+function thinCaptions(boxes) {
+  const placed = boxes.map((box) => ({ box, height: box.offsetHeight, rect: box.firstChild.getBoundingClientRect() }));
+  const taken = [];
+  for (const { box, rect } of placed.sort((a, b) => b.height - a.height)) {
+    const covers = (other) => rect.left < other.right && other.left < rect.right && rect.top < other.bottom && other.top < rect.bottom;
+    if (taken.some(covers)) box.classList.add("crowded");
+    else taken.push(rect);
+  }
 }
 
 function summary(record) {
@@ -78,6 +89,7 @@ function showPipeline(card, { name, status, reason, about, record }, picture, da
   card.querySelector(".frame").style.setProperty("--aspect", record.frame.width / record.frame.height);
   const boxes = (record.detections ?? []).map((found) => box(found, record.frame));
   card.querySelector(".boxes").replaceChildren(...boxes.reverse());
+  thinCaptions(boxes);
   write(card, ".seen", [summary(record), !picture && (daemon.no_pictures ?? "the picture comes with the next frame")].filter(Boolean).join(" · "));
 }
 

@@ -10,17 +10,32 @@ import numpy as np
 from edgerun.result import OK, RECORD_FORMAT, Depth, Detection, Mask, Result
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_quoted = json.encoder.encode_basestring_ascii
+_DETECTION = '{"class_id":%d,"label":%s,"score":%.4f,"xyxy":[%.2f,%.2f,%.2f,%.2f]'
+_VELOCITY = ',"velocity_px_s":[%.1f,%.1f]'
 
 
 def to_json(result: Result) -> bytes:
     """The record on one line, with no line end. It is made once, however many sinks ask."""
     if "json" not in result.encoded:
-        result.encoded["json"] = _encode(to_record(result)).encode()
+        line = _encode(_without_detections(result))
+        if result.detections is not None:
+            line = (
+                f'{line[:-1]},"detections":{_detections_json(result.detections, result.depth is not None)}}}'
+            )
+        result.encoded["json"] = line.encode()
     return result.encoded["json"]
 
 
 def to_record(result: Result) -> dict[str, Any]:
     """Plain values, ready for `json.dumps`."""
+    record = _without_detections(result)
+    if result.detections is not None:
+        record["detections"] = json.loads(_detections_json(result.detections, result.depth is not None))
+    return record
+
+
+def _without_detections(result: Result) -> dict[str, Any]:
     age_ms = result.age_ms
     record: dict[str, Any] = {
         "format": RECORD_FORMAT,
@@ -44,9 +59,6 @@ def to_record(result: Result) -> dict[str, Any]:
     }
     if result.status != OK:
         record["reason"] = result.reason
-    if result.detections is not None:
-        ranged = result.depth is not None
-        record["detections"] = [_detection_record(found, ranged) for found in result.detections]
     if result.masks:
         record["masks"] = [_mask_record(mask) for mask in result.masks]
     if result.depth is not None:
@@ -56,25 +68,26 @@ def to_record(result: Result) -> dict[str, Any]:
     return record
 
 
-def _detection_record(found: Detection, ranged: bool) -> dict[str, Any]:
-    class_id, label, score, (left, top, right, bottom), model, distance_m, track_id, velocity = found
-    # Dividing a whole number gives the shortest text, at a third of the cost of round(x, digits).
-    xyxy = [
-        round(left * 100) / 100,
-        round(top * 100) / 100,
-        round(right * 100) / 100,
-        round(bottom * 100) / 100,
-    ]
-    record = {"class_id": class_id, "label": label, "score": round(score * 1e4) / 1e4, "xyxy": xyxy}
-    if model:
-        record["model"] = model
-    if ranged:
-        record["distance_m"] = distance_m and round(distance_m * 1000) / 1000
-    if track_id is not None:
-        record["track_id"] = track_id
-    if velocity:
-        record["velocity_px_s"] = [round(velocity[0] * 10) / 10, round(velocity[1] * 10) / 10]
-    return record
+def _detections_json(detections: list[Detection], ranged: bool) -> str:
+    """Written as text, at a third of the cost of rounding the numbers and encoding a table for each."""
+    pieces = []
+    for class_id, label, score, (
+        left,
+        top,
+        right,
+        bottom,
+    ), model, distance_m, track_id, velocity in detections:
+        piece = _DETECTION % (class_id, _quoted(label), score, left, top, right, bottom)
+        if model:
+            piece += f',"model":{_quoted(model)}'
+        if ranged:
+            piece += ',"distance_m":null' if distance_m is None else f',"distance_m":{distance_m:.3f}'
+        if track_id is not None:
+            piece += f',"track_id":{track_id}'
+        if velocity:
+            piece += _VELOCITY % velocity
+        pieces.append(piece)
+    return "[" + "},".join(pieces) + "}]" if pieces else "[]"
 
 
 def _depth_record(depth: Depth) -> dict[str, Any]:

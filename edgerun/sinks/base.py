@@ -19,6 +19,7 @@ class Sink(ABC):
 
     wants_pictures = False
     is_urgent = False  # keeps the loop's priority, although it takes pictures
+    may_hold_the_loop = False  # never in real time; otherwise the loop waits for its sinks anyway
     backlog = 256  # results that may wait for it
     picture_backlog = 8  # in real time, results beyond so many wait without their pictures
     rest_after_s: float | None = None  # `rest` is called whenever no result has come for so long
@@ -32,7 +33,10 @@ class Sink(ABC):
 
     def write_if_instant(self, result: Result) -> bool:
         """Write `result` now, on the loop's thread, if that is quicker than waking the sink's own."""
-        return False
+        if not self.may_hold_the_loop or result.picture or result.masks or result.depth:
+            return False
+        self.write(result)
+        return True
 
     def rest(self) -> None:  # noqa: B027
         """Put away what is buffered."""

@@ -43,6 +43,7 @@ class Lane:
         self._failing = self._stopped = False
         self._results: queue.SimpleQueue[Result | None] = queue.SimpleQueue()
         self._room = threading.Event()
+        self._not_resting = threading.Lock()  # keeps `rest` and `write_if_instant` apart
         self._thread = threading.Thread(target=self._run, name="edgerun-sink", daemon=True)
 
     @property
@@ -64,8 +65,12 @@ class Lane:
         if self._stopped:
             self._dropped += 1
             return
-        if self._queued == self._written and self._attempt(self.sink.write_if_instant, result):
-            return
+        if self._queued == self._written and self._not_resting.acquire(False):
+            try:
+                if self._attempt(self.sink.write_if_instant, result):
+                    return
+            finally:
+                self._not_resting.release()
         backlog = self.sink.backlog
         if result.picture:
             if not self.sink.wants_pictures:
@@ -136,7 +141,8 @@ class Lane:
             try:
                 result = self._results.get(timeout=self.sink.rest_after_s)
             except queue.Empty:
-                self._attempt(self.sink.rest)
+                with self._not_resting:
+                    self._attempt(self.sink.rest)
                 continue
             if result is None:
                 break

@@ -83,6 +83,7 @@ class RecordingSink(Sink):
         self._encoders = {name: FrameEncoder(self._run, real_time) for name in self._names}
         path = self._parts.start()
         self._begin_part(path)
+        self.may_hold_the_loop = not real_time and self._parts.current is not None
 
     def write(self, result: Result) -> None:
         with self._stopping_on_error():

@@ -183,6 +183,7 @@ class ZenohSink(Sink):
 
     def open(self, real_time: bool) -> None:
         zenoh, options, self._real_time = load_zenoh(), self._options, real_time
+        self.may_hold_the_loop = not real_time
         link = Link(make_config(options, "listen", waits_for_peers=not real_time))
         self._closing.callback(link.close)
         # BLOCK never loses a message in silence: a peer that has stopped reading is cut off instead.

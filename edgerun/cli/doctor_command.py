@@ -16,6 +16,7 @@ REPORT_FORMAT = 1
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", nargs="?", metavar="SOURCE", help="the camera or file to try, as for run")
+    add("right", nargs="?", metavar="RIGHT_SOURCE", help="a stereo pair's right view")
     add("--config", type=Path, metavar="FILE", help="check this config; its outputs are not touched")
     run_command.add_input_arguments(parser)
     add("--json", action="store_true", help="print one JSON object, to attach to a bug report")

@@ -44,7 +44,8 @@ class StereoPreprocessor(Preprocessor):
         return self._placement
 
     def show_sample(self, levels: np.ndarray, out: np.ndarray) -> Placement:
-        return self(StereoFrame.of(*(frame_from_array(view, "rgb") for view in np.split(levels, 2))), out)
+        left, right = (frame_from_array(view, "rgb") for view in np.split(levels, 2))
+        return self(StereoFrame.of(left, right), out)
 
 
 PREPROCESSOR = StereoPreprocessor

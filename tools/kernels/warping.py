@@ -56,17 +56,16 @@ class _Warper:
         chosen = (given.packing == PACKINGS.index(name)) & (out.dim(1).stride() != 0)
         rows = (out.dim(1).min() - given.top, hl.select(chosen, out.dim(1).extent(), 0))
         r = hl.RDom([(0, lanes), (0, (given.width + lanes - 1) / lanes), rows])
-        grids = list(dict.fromkeys(channel._replace(offset=0) for channel in channels))
+        # The channels of a plane share its windows, which start at a sample of the coarsest of them.
+        planes = sorted({channel.plane for channel in channels})
+        groups = [[channel for channel in channels if channel.plane == plane] for plane in planes]
         taps = hl.Func("taps")
-        taps[x, y] = tuple(field for grid in grids for field in self._tap(grid))
+        taps[x, y] = tuple(field for group in groups for field in self._tap(group))
         column, blended, windows = r.y * lanes + r.x, {}, []
-        for position, grid in enumerate(grids):
-            sharing = [channel for channel in channels if channel._replace(offset=0) == grid]
-            start, fractions = hl.i32(taps[x, y][2 * position]), taps[column, r.z][2 * position + 1]
-            each, corners = self._gather(sharing, start, r)
-            windows.append(each)
-            across, down = _weight(fractions & 0xFF, grid.x_share), _weight(fractions >> 8, grid.y_share)
-            blended.update((channel, self._blend(corners[channel], across, down)) for channel in sharing)
+        for position, group in enumerate(groups):
+            start, places = hl.i32(taps[x, y][2 * position]), taps[column, r.z][2 * position + 1]
+            windows.append(self._gather(group[-1], start, r))
+            blended.update((channel, self._blend(windows[-1], channel, group, places)) for channel in group)
         values = [blended[channel] for channel in channels]
         if name in YUV:
             values = yuv_to_colours(self.target, values, self.colour)
@@ -79,48 +78,64 @@ class _Warper:
         taps.compute_at(self.picture, hl.RVar("chunk")).align_bounds(x, RUN_PX).bound_storage(x, CHUNK_PX)
         taps.split(x, x, lane, RUN_PX, hl.TailStrategy.RoundUp).vectorize(lane)
 
-    def _tap(self, grid: Channel) -> tuple[hl.Expr, hl.Expr]:
-        """Where in its plane a pixel's first corner lies, and the low bytes of its x and y.
+    def _tap(self, group: list[Channel]) -> tuple[hl.Expr, hl.Expr]:
+        """Where in its plane a pixel's windows start, and its x and y within them, packed in 16 bits.
 
         Positions stop just short of the last sample, so no table can make the kernel read outside the frame.
         The first result is unsigned because Halide would clamp an index whose bounds it can see.
         """
-        step, cells, fractions = hl.u32(x % RUN_PX), [], []
+        step, cells, places, finest, grid = hl.u32(x % RUN_PX), [], [], group[0], group[-1]
         sides_px = (self.given.source_width, self.planes[0].dim(1).extent())
-        for axis, (side_px, share) in enumerate(zip(sides_px, (grid.x_share, grid.y_share))):
+        for axis, side_px in enumerate(sides_px):
+            least, share = ((channel.x_share, channel.y_share)[axis] for channel in (finest, grid))
             constant, slope, bend = (hl.u32(self.runs[3 * axis + term, x / RUN_PX, y]) for term in range(3))
             exact = hl.i32(constant + slope * step + bend * (step * step))  # unsigned, as terms may wrap
             position = hl.max(exact >> POSITION_BITS - WEIGHT_BITS, 0)
-            position = hl.u32(hl.min(position, (side_px - 1) / share * share * _ONE - 1))
-            cells.append(position >> WEIGHT_BITS + share - 1)
-            fractions.append(position & 0xFF)
+            position = hl.u32(hl.min(position, (side_px - 1) / least * least * _ONE - 1))
+            cell = position >> WEIGHT_BITS + share - 1
+            if least == share:
+                places.append(position & share * _ONE - 1)
+            else:
+                cell = hl.min(cell, hl.u32((side_px - 1) / share - 1))
+                places.append(position - cell * (share * _ONE))
+            cells.append(cell)
         stride = hl.u32(self.planes[grid.plane].dim(1).stride())
-        return cells[1] * stride + cells[0] * grid.step, hl.u16(fractions[0] | fractions[1] << 8)
+        return cells[1] * stride + cells[0] * grid.step, hl.u16(places[0] | places[1] << _across_bits(grid))
 
-    def _gather(
-        self, sharing: list[Channel], start: hl.Expr, r: hl.RDom
-    ) -> tuple[Windows, dict[Channel, list[list[hl.Expr]]]]:
-        plane, step = self.planes[sharing[0].plane], sharing[0].step
-        # A window is a power of two long. The lower one has its spare bytes first, so both stay in the frame.
-        spare = (1 << (2 * step - 1).bit_length()) - 2 * step
-        first = start - side * spare
-        windows = _Corners(self.target, r, 2 * step, lambda i: plane[within(first + i, plane, 0), side])
-        return windows, {
-            channel: [
-                [windows.read(channel.offset + i * step + j * spare, j) for i in (0, 1)] for j in (0, 1)
-            ]
-            for channel in sharing
-        }
+    def _gather(self, grid: Channel, start: hl.Expr, r: hl.RDom) -> Windows:
+        plane, first = self.planes[grid.plane], start - side * _spare_bytes(grid)
+        return _Corners(self.target, r, 2 * grid.step, lambda i: plane[within(first + i, plane, 0), side])
 
-    def _blend(self, corners: list[list[hl.Expr]], across: hl.Expr, down: hl.Expr) -> hl.Expr:
+    def _blend(self, windows: Windows, channel: Channel, group: list[Channel], places: hl.Expr) -> hl.Expr:
         """With 7 fraction bits."""
-        upper, lower = ((hl.i16(a) << WEIGHT_BITS) + (hl.i16(b) - hl.i16(a)) * across for a, b in corners)
-        return upper + multiply_q15(lower - upper, down << 15 - WEIGHT_BITS, self.target)
+        grid, rows = group[-1], []
+        across, down = places & (1 << _across_bits(grid)) - 1, places >> _across_bits(grid)
+        for row in (0, 1):
+            offsets = range(channel.offset, 2 * grid.step, channel.step)
+            samples = [hl.i16(windows.read(offset + row * _spare_bytes(grid), row)) for offset in offsets]
+            if len(samples) == 4:  # luma, in a window of two packed pairs
+                first, second = across < _ONE, across < 2 * _ONE
+                samples = [
+                    hl.select(first, samples[i], second, samples[i + 1], samples[i + 2]) for i in (0, 1)
+                ]
+            near, far = samples
+            rows.append((near << WEIGHT_BITS) + (far - near) * _weight(across, channel.x_share))
+        down = _weight(down, channel.y_share) << 15 - WEIGHT_BITS
+        return rows[0] + multiply_q15(rows[1] - rows[0], down, self.target)
 
 
-def _weight(low_byte: hl.Expr, share: int) -> hl.Expr:
+def _across_bits(grid: Channel) -> int:
+    return 16 - WEIGHT_BITS - (grid.y_share - 1)
+
+
+def _spare_bytes(grid: Channel) -> int:
+    """A window is a power of two long. The lower one has its spare bytes first, so both stay in the frame."""
+    return (1 << (2 * grid.step - 1).bit_length()) - 2 * grid.step
+
+
+def _weight(place: hl.Expr, share: int) -> hl.Expr:
     """Of the second sample. One of chroma covers its whole cell, so only an odd pixel blends two."""
-    return hl.i16(hl.saturating_sub(low_byte, hl.u16(_ONE)) if share == 2 else low_byte & _ONE - 1)
+    return hl.i16(hl.min(hl.saturating_sub(place, hl.u16(_ONE)), _ONE) if share == 2 else place & _ONE - 1)
 
 
 def define_warping(target: hl.Target) -> Definition:

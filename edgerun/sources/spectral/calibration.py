@@ -28,7 +28,10 @@ class Calibration(NamedTuple):
 
 
 def read_calibration(path: Path) -> Calibration:
-    advice = "Give the sensor_calibration XML that came with the camera."
+    advice = (
+        "Give the sensor_calibration XML that came with the camera. A stereo calibration needs a second "
+        "source, or source.side_by_side."
+    )
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES)

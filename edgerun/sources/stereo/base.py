@@ -20,12 +20,16 @@ def joined(left: Frame, right: Frame, calibration: Calibration | None) -> Stereo
             raise Fault(
                 f"Each view must be an ordinary picture, but a source gives {view.sensor.description}."
             )
+        if calibration and (view.pixels.rotation or view.pixels.mirrored):
+            raise Fault("A view was captured with a rotation or flip, which its calibration cannot describe.")
     if size != right_size:
         raise Fault(
             "The left view is {}x{}, but the right one is {}x{}. ".format(*size, *right_size)
             + "Give views of one size; for cameras, set source.size."
         )
-    return StereoFrame.of(left, right, calibration and calibration.rig_for(size, left.name))
+    pair = StereoFrame.of(left, right, calibration.rig_for(size, left.name) if calibration else None)
+    pair.scene_ns, pair.origin = left.scene_ns, left.origin or right.origin
+    return pair
 
 
 class StereoSource(Source):

@@ -48,7 +48,7 @@ class TimedPairs(StereoSource):
         for side, source in enumerate(self._sources):
             with _blamed(side):
                 source.open()
-        self._helper = ThreadPoolExecutor(1, "edgerun-right")
+        self._helper, self.origin = ThreadPoolExecutor(1, "edgerun-right"), self._sources[0].origin
         self.rate_hz, self.frame_count = self._sources[0].rate_hz, self._sources[0].frame_count
         rates_hz = [source.rate_hz or 1 for source in self._sources]
         self._skew_ns = NS_PER_S / max(rates_hz) / 2
@@ -105,7 +105,10 @@ class TimedPairs(StereoSource):
         source = self._sources[side]
         with _blamed(side):
             frame = source.read()
-        self._held[side] = frame and _Stamped(frame, source.time_ns(frame))
+        if frame is not None:
+            self._held[side] = _Stamped(
+                frame, source.time_ns(frame) if frame.scene_ns is None else frame.scene_ns
+            )
 
     def _note_end(self) -> None:
         """What the longer recording has left is unmatched too."""

@@ -113,8 +113,7 @@ def _fitting(geometries: list[Geometry], size: Size, path: Path) -> Geometry:
             f"Each view is {given}, but {path} is for {sizes}. Use the cameras at that size, or give the "
             "calibration for this one."
         )
-    matrix = first.lenses[0].matrix if first.lenses else (first.projections or ())[0]
-    implied = 2 * matrix[:2, 2] + 1
+    implied = 2 * first.principal_point + 1
     if min(size) < MIN_SIDE_PX or (abs(implied - size) > 2 * OFF_CENTRE_SHARE * np.array(size)).any():
         raise Fault(
             f"Each view is {given}, but {path} seems to be for about {implied[0]:.0f}x{implied[1]:.0f}, "

@@ -32,6 +32,14 @@ class Geometry(NamedTuple):
     rectified_size: Size | None = None  # that `projections` are for, where it is not the frame's
 
     @property
+    def principal_point(self) -> np.ndarray:
+        """Of the left camera's frames."""
+        if self.lenses:
+            return self.lenses[0].matrix[:2, 2]
+        assert self.projections
+        return self.projections[0][:2, 2]
+
+    @property
     def offset(self) -> np.ndarray:
         """How far right and down the second camera is, in the file's unit."""
         if self.projections:

@@ -40,7 +40,7 @@ class SideBySide(StereoSource):
     def _read_views(self) -> tuple[Frame, Frame] | None:
         frame = self._source.read()
         try:
-            return frame and halves_of(frame, self._config)
+            return halves_of(frame, self._config) if frame else None
         except UserError as error:
             if frame and frame.name and self._gave_a_pair:
                 raise BadFrame(str(error), frame.index, frame.name) from None

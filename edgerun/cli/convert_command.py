@@ -66,7 +66,7 @@ def main(arguments: argparse.Namespace) -> int:
         source.open()
         if pipeline.frames is None and (source.origin != REPLAY or pipeline.source.loop):
             raise UserError(f"{pipeline.source.uri} never ends. Say how much to convert with --frames N.")
-        to_tensor = _tensor_maker(config, source.sensor) if pipeline.model else None
+        to_tensor = _tensor_maker(config, source.sensor) if packages else None
         frames = itertools.islice(whole_frames(source, pipeline.source), pipeline.frames)
         with tqdm(frames, total=pipeline.frames or source.frame_count, disable=None, leave=False) as bar:
             if is_folder:

@@ -33,7 +33,12 @@ _OPTIONS = (
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that say what goes into a model."""
     add = parser.add_argument
-    add("--model", action="append", metavar="M", help="a package folder or catalogue name; may be repeated")
+    add(
+        "--model",
+        action="append",
+        metavar="M",
+        help="a package folder, a catalogue name or none; may be repeated",
+    )
     add(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the config or of model.toml"
     )

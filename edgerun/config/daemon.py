@@ -21,6 +21,7 @@ from edgerun.schema import setting
 
 FORMAT = 1
 SIMULATOR_URI = "sim:road"
+NO_MODEL = "none"  # frames only go to the outputs, to be recorded or run elsewhere
 MAX_PIPELINES = 16
 MAX_MODELS = 8
 MAX_DEFAULT_THREADS = 8

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Sequence
 
 from edgerun.clock import NS_PER_MS, NS_PER_S, Clock
-from edgerun.config.daemon import PipelineConfig
+from edgerun.config.daemon import NO_MODEL, PipelineConfig
 from edgerun.decoders import build_decoder
 from edgerun.errors import Fault, UserError
 from edgerun.frame import Frame, Placement, Sensor
@@ -112,9 +112,9 @@ class Engine:
         self._models = [_Model(package, number, worker, config, score) for number, package in packages]
         self.packages = [model.package for model in self._models]
         self.input_specs = [model.input for model in self._models]
-        self.identity = "+".join(package.identity for package in self.packages)
+        self.identity = "+".join(package.identity for package in self.packages) or NO_MODEL
         kinds = (worker.settings.kind_for(package.manifest) for package in self.packages)
-        self.runner = "+".join(dict.fromkeys(kinds))
+        self.runner = "+".join(dict.fromkeys(kinds)) or NO_MODEL
         ranging = [model.package.manifest.name for model in self._models if model.decode.depth]
         if len(ranging) > 1:
             raise UserError(f"{' and '.join(ranging)} both give depth. Give a pipeline one of them.")
@@ -127,7 +127,7 @@ class Engine:
             model.preprocess.accept(sensor)
 
     def sensor_health(self) -> dict[str, Any]:
-        return self._models[0].preprocess.health()
+        return self._models[0].preprocess.health() if self._models else {}
 
     def self_check(self) -> None:
         """Run each package's sample through the real kernels, runner and decoders."""
@@ -187,7 +187,9 @@ class Engine:
         if job.problem:  # another try
             job.problem = ""
             del job.timing_ms["infer"], job.stage_starts_ns["infer"]
-        job.runs_left, job.submitted_ns = len(self._models), self._clock.now_ns()
+        job.runs_left, job.submitted_ns = len(self._models) or 1, self._clock.now_ns()
+        if not self._models:
+            job.note_run((job.submitted_ns, job.submitted_ns, ""))
         for model in self._models:
             self.worker.submit(model.number, job.slot, job.note_run)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Callable
 
 from edgerun import catalogue
 from edgerun.clock import NEVER_NS, NS_PER_S, Clock
-from edgerun.config.daemon import Config, PipelineConfig
+from edgerun.config.daemon import NO_MODEL, Config, PipelineConfig
 from edgerun.config.runner import RunnerSettings
 from edgerun.config.source import SourceConfig
 from edgerun.errors import UserError
@@ -39,7 +39,12 @@ def refuse_to_fetch(name: str) -> Path:
 def _recorded_models(source: SourceConfig) -> list[str]:
     from edgerun.sources.recording import RecordingSource
 
-    identities = RecordingSource(source).first_frame().model
+    recording = RecordingSource(source)
+    identities = recording.first_frame().model
+    if identities == NO_MODEL and not recording.sensor.suits("image"):
+        raise UserError(
+            f"{source.uri} holds {recording.sensor.description}. Name a model for them with --model."
+        )
     names = [identity.rpartition("@")[0] for identity in identities.split("+") if "@" in identity]
     if not set(names) <= {*catalogue.bundled_names(), *catalogue.CATALOGUE}:
         raise UserError(f"{source.uri} was recorded with {identities}. Give --model its folder, or another.")
@@ -69,6 +74,8 @@ def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:
 
 
 def load_packages(pipeline: PipelineConfig, settings: RunnerSettings, fetch: Fetch) -> list[Package]:
+    if pipeline.model == (NO_MODEL,):
+        return []
     packages = [
         load_package(catalogue.find_model(name) or fetch(name), pipeline.package_overrides)
         for name in pipeline.model or _default_models(pipeline.source, settings)

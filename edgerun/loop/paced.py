@@ -52,6 +52,8 @@ class PacedPipeline(Pipeline):
             arrival = self.feed.take()
             if arrival:
                 self._admit(arrival, pacer)
+                if self._running and not self._running.runs_left:  # it has no model to wait for
+                    self._collect(self._running, pacer)
         return self._publish(pacer) if self._is_due() and not self.finished else None
 
     def _is_due(self) -> bool:
@@ -116,7 +118,7 @@ class PacedPipeline(Pipeline):
 
     def _turn_ns(self, job: Job, pacer: Pacer) -> int:
         """How often this pipeline may run such a job, and leave the others their shares."""
-        if self.shares is None:
+        if self.shares is None or not job.timing_ms["infer"]:
             return 0
         run_ns = job.timing_ms["infer"] * NS_PER_MS
         if self.config.rate_hz:

@@ -61,17 +61,19 @@ class RecordingSource(Source):
         return names[0] if wanted is None else ros_name(wanted)
 
     def first_frame(self) -> frames.About:
+        """Sets `sensor` too."""
         with contextlib.closing(self._read_all(quiet=True)) as everything:
             first = next((each for each in everything if isinstance(each, Gathered)), None)
         if first is None or first.about.camera not in self._cameras:
             raise UserError(
                 f"{self._path} has no whole frame: it is cut short or damaged, or its camera gave none."
             )
+        self.sensor = self._cameras[first.about.camera].sensor
         return first.about
 
     def open(self) -> None:
         first = self.first_frame()
-        self.sensor, self.rate_hz = self._cameras[first.camera].sensor, first.rate_hz or self._fps
+        self.rate_hz = first.rate_hz or self._fps
         self.origin = SIMULATED if first.origin == SIMULATED else REPLAY
         if self._plays:
             self._shift_ns = self._next_ns - (first.scene_ns or 0)

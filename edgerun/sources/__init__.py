@@ -77,7 +77,10 @@ def make_source(config: SourceConfig, board: Board, needs: Needs | None = None) 
     if wants_events and kind in ("cubes", "video") and config.uri.lower().endswith(_ARRAY_SUFFIXES):
         kind = "events"  # whose reader says what form they must have
     sensor = "stereo" if config.is_stereo else "mosaic" if config.is_mosaic else None
-    if sensor and _KINDS[kind].sensor not in (sensor, _ANY):
+    gives = _KINDS[kind].sensor
+    if gives == _ANY and config.right and _KINDS.get(guess_kind(config.right)) == _KINDS[kind]:
+        gives = "image"  # each holds one camera's frames
+    if sensor and gives not in (sensor, _ANY):
         return _imported(_ADAPTERS[sensor])(config, board, kind)
     return make_plain_source(config, board, kind, needs)
 

@@ -1,11 +1,18 @@
+import contextlib
+
 import cv2
 import numpy as np
 import pytest
 
 import edgerun
+from edgerun.board import load_board
+from edgerun.config.source import SourceConfig
 from edgerun.errors import UserError
+from edgerun.kernels.picture import to_bgr
+from edgerun.sources import make_source
 from edgerun.sources.simulator.stereo import render_pair
 from tests.commands import records, refusal, succeed
+from tests.loop.live import REPLAY
 from tests.stereo import rigs
 
 CAR_M = 12.0
@@ -66,3 +73,15 @@ def test_a_model_takes_a_pair_of_arrays(askew):
         with pytest.raises(UserError, match="takes stereo pairs"):
             model(views[0])
     assert depth_m[(top + 2 * bottom) // 3, (left + right) // 2] == pytest.approx(CAR_M, rel=0.05)
+
+
+def test_two_recordings_are_paired(askew):
+    folder, _ = askew
+    for side in "lr":
+        succeed("run", f"{side}.png", *REPLAY, "--out", f"{side}.mcap?frames=raw", cwd=folder)
+    config = SourceConfig(str(folder / "l.mcap"), right=str(folder / "r.mcap"))
+    with contextlib.closing(make_source(config, load_board("host"))) as source:
+        source.open()
+        pair = source.read()
+    for view, side in zip(pair.views, "lr"):
+        np.testing.assert_array_equal(to_bgr(view), cv2.imread(str(folder / f"{side}.png")))

@@ -69,7 +69,10 @@ def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:
     if kind == "events":
         raise UserError(f"{uri} gives events, for which there is no default model. Name one with --model.")
     if source.is_mosaic or kind == "cubes":
-        raise UserError("Spectra have no default model. Give --model one that 'edgerun train hsi-unet' made.")
+        hint = " For stereo, give two sources or source.side_by_side." * bool(source.calibration)
+        raise UserError(
+            f"Spectra have no default model. Give --model one that 'edgerun train hsi-unet' made.{hint}"
+        )
     return DETECTORS_BY_RUNNER.get(settings.kind, catalogue.DEFAULT_DETECTOR)
 
 

@@ -70,6 +70,7 @@ def main(words: Sequence[str] | None = None) -> int:
     log = logging.getLogger("edgerun")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # a line that a full disk refuses must not come back as a traceback
     try:
         return _dispatch(sys.argv[1:] if words is None else words)
     except (UserError, Fault, OSError) as error:

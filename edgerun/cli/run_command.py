@@ -12,6 +12,7 @@ from typing import Any, Iterator
 
 from edgerun import schema
 from edgerun.api import fetch_model
+from edgerun.cli.log_thread import logging_from_a_thread
 from edgerun.cli.signals import on_stop_signal
 from edgerun.config.daemon import Config, load_config
 from edgerun.loop import Daemon
@@ -104,7 +105,8 @@ def running(config: Config, notifier: Notifier | None = None) -> Iterator[Daemon
         on_stop_signal(lambda *_: daemon.stop())
         sys.setswitchinterval(THREAD_SWITCH_S)
         gc.freeze()  # collections still run, but no longer walk everything that start-up made
-        yield daemon
+        with logging_from_a_thread():
+            yield daemon
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -18,12 +18,14 @@ from edgerun.frame import Frame
 from edgerun.inputs import ModelInput
 from edgerun.sources import make_source
 from edgerun.sources.base import LIVE, Away, BadFrame, Lost, Needs, Source
-from edgerun.sources.picture_check import PictureCheck
+from edgerun.sources.picture_check import FROZEN, PictureCheck
 from edgerun.sources.reading import read_frames
 
 log = logging.getLogger(__name__)
 
 RETRY_NS = NS_PER_S // 5
+# An encoder repeats a still scene exactly now and then. Such a frame is not new, but nothing has failed yet.
+REPEATS_TO_FAULT_NS = NS_PER_S // 2
 _LONGEST_SLEEP_NS = NS_PER_S // 20
 READ_AHEAD_FRAMES = 2
 _CLOSE_WAIT_S = 2.0
@@ -185,7 +187,7 @@ class PlaybackFeed(Feed):
 class LiveFeed(Feed):
     """A camera or stream, opened again for as long as it is lost."""
 
-    _next_index = 0
+    _next_index = _last_good_ns = 0
 
     def _deliver(self) -> None:
         first_attempt = True
@@ -218,9 +220,14 @@ class LiveFeed(Feed):
             if isinstance(frame, Frame) and frame.planes and is_checked:
                 problem = check.problem_with(frame)
                 if problem:
-                    self._set_problem(problem)
+                    is_brief = (
+                        not self.problem and frame.capture_ns < self._last_good_ns + REPEATS_TO_FAULT_NS
+                    )
+                    if not (is_brief and problem.endswith(FROZEN)):
+                        self._set_problem(problem)
                     check.raise_if_stuck()
                     continue
+                self._last_good_ns = frame.capture_ns
             self._set_problem(None)
             self._offer(frame)
         if not self._stopping.is_set():
@@ -228,9 +235,9 @@ class LiveFeed(Feed):
 
     def _set_problem(self, problem: str | None, is_only_lost: bool = False) -> None:
         if problem != self.problem:
-            log.warning("%s", redact(problem or f"{self._config.uri} gives frames again"))
             self.is_only_lost, self.problem = is_only_lost, problem
             self._wake()
+            log.warning("%s", redact(problem or f"{self._config.uri} gives frames again"))
 
 
 def open_feed(

@@ -1,8 +1,8 @@
-"""Notices a live picture that shows nothing: a covered lens, or a camera repeating one frame."""
+"""Notices a live picture that shows nothing: a covered lens, or a camera repeating its frames."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from edgerun.frame import DEEP_FORMATS, Frame
 BLOCKS_A_SIDE = 8
 SAMPLES_A_SIDE = 64
 BLANK_BELOW_LEVELS = 6  # between the darkest and brightest block; averaging takes sensor noise out
+REMEMBERED_FRAMES = 32  # a driver whose sensor has stopped may hand out its old buffers in turn
 REOPEN_AFTER_NS = 3 * NS_PER_S
 
 BLANK = "the picture is blank: is the lens covered? For a test pattern, set source.check_picture = false"
@@ -47,15 +48,18 @@ def _is_blank(samples: np.ndarray) -> bool:
 class _ViewCheck:
     def __init__(self) -> None:
         self._previous: tuple[np.ndarray, bytes] | None = None
+        self._earlier: deque[bytes] = deque(maxlen=REMEMBERED_FRAMES)
         self._changed_ns = self._latest_ns = 0
 
     def problem_with(self, frame: Frame) -> str | None:
         samples = _brightness_samples(frame)
-        previous, self._previous = self._previous, (frame.planes[0], samples.tobytes())
-        # The whole picture is compared only where the samples agree, which sensor noise makes rare.
-        frozen = (
-            previous and previous[1] == self._previous[1] and np.array_equal(previous[0], frame.planes[0])
-        )
+        mark = samples.tobytes()
+        previous, self._previous = self._previous, (frame.planes[0], mark)
+        frozen = mark in self._earlier
+        if not frozen:
+            self._earlier.append(mark)
+        elif previous and previous[1] == mark:  # sensor noise makes this rare; the change may be elsewhere
+            frozen = np.array_equal(previous[0], frame.planes[0])
         blank = _is_blank(samples)
         self._latest_ns = frame.capture_ns
         if blank or not frozen:

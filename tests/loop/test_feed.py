@@ -102,6 +102,21 @@ def test_a_repeated_frame_is_never_handed_on_even_across_a_reopen(start):
     assert show(camera, feed, scene()).index == 3
 
 
+def test_a_brief_repeat_is_passed_over_but_is_no_fault(start, caplog, monkeypatch):
+    monkeypatch.setattr("edgerun.loop.feed.REPEATS_TO_FAULT_NS", 10**12)
+    camera, still = ScriptedCamera(), scene()
+    feed = start(camera)
+    show(camera, feed, still)
+    assert show(camera, feed, still, scene()).index == 2
+    assert "frozen" not in caplog.text
+
+
+def test_old_buffers_that_come_round_again_are_frozen():
+    check, ring = PictureCheck(), [scene() for _ in range(6)]
+    problems = [check.problem_with(frame) for frame in [*ring * 20, scene()]]
+    assert problems == [None] * 6 + [FROZEN] * 114 + [None]
+
+
 def test_one_changed_pixel_is_not_frozen():
     check, first = PictureCheck(), scene()
     second = frame_from_array(first.planes[0].copy(), "grey")

@@ -114,7 +114,8 @@ def test_a_damaged_right_frame_is_a_bad_frame_of_the_left_ones_index():
 
 @pytest.mark.parametrize("side", [0, 1])
 @pytest.mark.parametrize("problem", [FROZEN, BLANK, "unplugged"])
-def test_either_camera_lost_frozen_or_covered_is_a_fault_until_it_is_well(side, problem):
+def test_either_camera_lost_frozen_or_covered_is_a_fault_until_it_is_well(side, problem, monkeypatch):
+    monkeypatch.setattr("edgerun.loop.feed.REPEATS_TO_FAULT_NS", 0)
     still = rigs.texture(0, (64, 48))
     trouble = {FROZEN: (1, still), BLANK: (1, still * 0), "unplugged": Fault("unplugged")}[problem]
     pair = [Camera([0, 1]), Camera([0, 1])]

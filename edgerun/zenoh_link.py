@@ -110,6 +110,12 @@ class Link:
         self._declared: list[Any] = []
         atexit.register(self.close)  # its threads must not call into a Python that is going down
 
+    @property
+    def has_stalled_peer(self) -> bool:
+        """One that was cut off for not reading keeps its transport, and its subscriptions, for seconds."""
+        info = self.session.info
+        return len(info.transports()) > len(info.links())
+
     def keep(self, declared: Any) -> Any:
         """A publisher, subscriber or queryable that lasts until `close`."""
         self._declared.append(declared)

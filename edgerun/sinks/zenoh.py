@@ -57,16 +57,17 @@ class _Publishers:
         self._link, self._key, self._quality = link, key, quality
         self._by_topic: dict[str, Any] = {}
         self._wanted: dict[str, bool] = {}
-        self._matched_s = 0.0
+        self._matched_s, self._is_stalled = 0.0, False
 
     def refresh(self) -> None:
         now_s = time.monotonic()
         if now_s - self._matched_s > MATCH_EVERY_S:
             self._wanted, self._matched_s = {topic: self._ask(topic) for topic in self._wanted}, now_s
+            self._is_stalled = self._link.has_stalled_peer
 
     @property
     def has_audience(self) -> bool:
-        return any(self._wanted.values())
+        return any(self._wanted.values()) and not self._is_stalled
 
     def is_wanted(self, topic: str) -> bool:
         if topic not in self._wanted:
@@ -213,12 +214,10 @@ class ZenohSink(Sink):
         self._note_audience(result.pipeline, out.has_audience)
 
     def _note_audience(self, pipeline: str, is_there: bool) -> None:
-        """Results are lost from when the last subscriber goes. Before the first one, nobody misses them."""
+        """Results are lost once a peer stalls or the last one goes. Before the first, nobody misses them."""
         if is_there != self._has_audience.get(pipeline, False):
             if pipeline in self._has_audience:
-                news = (
-                    "has a subscriber again" if is_there else "has lost its last subscriber; the loop goes on"
-                )
+                news = "has a subscriber again" if is_there else "has lost a subscriber; the loop goes on"
                 log.warning("zenoh:%s %s", self._keys[pipeline], news)
             self._has_audience[pipeline] = is_there
         if not is_there and pipeline in self._has_audience:

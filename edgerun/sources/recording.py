@@ -74,7 +74,6 @@ class RecordingSource(Source):
     def open(self) -> None:
         first = self.first_frame()
         self.rate_hz = first.rate_hz or self._fps
-        self.origin = SIMULATED if first.origin == SIMULATED else REPLAY
         if self._plays:
             self._shift_ns = self._next_ns - (first.scene_ns or 0)
         elif len(self._parts) > 1:
@@ -95,7 +94,8 @@ class RecordingSource(Source):
         about = gathered.about
         self._next_index = about.index + 1
         frame = decoded(gathered, self._cameras.get(about.camera), self._needs)
-        frame.origin, self.rate_hz = self.origin, about.rate_hz or self.rate_hz
+        frame.origin = SIMULATED if about.origin == SIMULATED else REPLAY
+        self.rate_hz = about.rate_hz or self.rate_hz
         if about.scene_ns is not None and self.rate_hz:
             frame.scene_ns = about.scene_ns + self._shift_ns
             self._next_ns = frame.scene_ns + int(NS_PER_S / self.rate_hz)

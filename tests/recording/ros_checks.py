@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from edgerun.formats.ros_results import ros_name
+
 LEVELS = {"ok": 0, "fault": 2, "stale": 3}
 
 
@@ -16,7 +18,7 @@ def values_of(status):
     return {each.key: each.value for each in status.values}
 
 
-def check_messages(record, messages):
+def check_messages(record, messages, masks=True):
     """`messages` are one result's, decoded, by topic."""
     assert json.loads(messages["record"].data) == record
     (status,) = messages["status"].status
@@ -36,8 +38,8 @@ def check_messages(record, messages):
         assert len(messages["detections"].detections) == len(record["detections"])
         for message, found in zip(messages["detections"].detections, record["detections"]):
             _check_detection(message, found)
-    for mask in record.get("masks", ()):
-        image = messages["masks/" + mask["name"]]
+    for mask in record.get("masks", ()) if masks else ():
+        image = messages["masks/" + ros_name(mask["name"])]
         assert (image.encoding, image.width, image.height) == ("mono8", mask["width"], mask["height"])
         assert np.array_equal(image.data, np.repeat(mask["class_ids"], mask["lengths"]))
     assert ("health" in messages) == ("health" in record)

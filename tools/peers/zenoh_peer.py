@@ -34,6 +34,11 @@ class ZenohPeer(Server):
         pickle.load(self._process.stdout)
         threading.Thread(target=self._collect, args=(self._process,), daemon=True).start()
 
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.stdin.close()
+        self._process.wait()
+
     def payloads(self, key: str) -> list[bytes]:
         return [each.payload for each in self.heard if each.key == key]
 
@@ -56,7 +61,7 @@ def _subscribe(port: str, keeps: str, *keys: str) -> None:
             "endpoints": [f"tcp/127.0.0.1:{port}"],
             "retry": {"period_init_ms": 50, "period_max_ms": 50},
         },
-        "transport": {"shared_memory": {"enabled": False}},
+        "transport": {"shared_memory": {"enabled": False}, "link": {"tcp": {"so_rcvbuf": 1 << 17}}},
     }
 
     def tell(value: object) -> None:

@@ -1,0 +1,96 @@
+"""Recording and replay through the command line."""
+
+import json
+import resource
+import signal
+import time
+from collections import defaultdict
+
+import pytest
+from rosbags.highlevel import AnyReader
+
+from edgerun.formats.records import read_tables
+from tests.commands import edgerun, refusal, succeed
+from tests.loop.live import PATIENT, REPLAY, noise_source, watched
+from tests.recording.ros_checks import check_messages
+
+SMALL = ("--set", "source.size=[320,192]")
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def read_with_rosbags(path):
+    """Each result's messages, decoded by the definitions that the file holds."""
+    by_time = defaultdict(dict)
+    with AnyReader([path]) as reader:
+        for connection, time_ns, payload in reader.messages():
+            by_time[time_ns][connection.topic[len("/main/") :]] = reader.deserialize(
+                payload, connection.msgtype
+            )
+    return list(by_time.values())
+
+
+@pytest.mark.parametrize(
+    ("source", "topic"),
+    [
+        (["sim:road", *SMALL, "--set", "source.rotation=180"], "frames/image_raw"),
+        (["events:sim:road", *SMALL], "frames/events"),
+        (["sim:hyperspectral"], "frames/image_raw"),
+        (["sim:stereo", *SMALL, "--model", "sgbm", "--model", "road-sim"], "frames/right/image_raw"),
+    ],
+    ids=["colour", "events", "mosaic", "stereo"],
+)
+def test_rosbags_reads_the_records_values_and_a_replay_gives_them_again(tmp_path, source, topic):
+    recording, first, second = (tmp_path / name for name in ("x.mcap", "first.jsonl", "second.jsonl"))
+    quick = ("--every-frame", "--threads", 1)
+    succeed("run", *source, *quick, "--frames", 3, "--out", f"{recording}?frames=raw", "--out", first)
+    for record, messages in zip(lines_of(first), read_with_rosbags(recording), strict=True):
+        check_messages(record, messages)
+        assert topic in messages
+    succeed("run", recording, *source[1:], *quick, "--out", second)
+    answers = [
+        [
+            [record.get(key) for key in ("frame", "origin", "detections", "masks", "depth")]
+            for record in lines_of(path)
+        ]
+        for path in (first, second)
+    ]
+    assert answers[0] == answers[1] and any(answers[0][-1][2:])
+
+
+def test_a_killed_recording_holds_all_but_its_last_second_and_serves_as_a_regression_test(tmp_path):
+    recording, replay = tmp_path / "x.mcap", tmp_path / "replay.jsonl"
+    options = (*SMALL, *PATIENT, "--threads", 1, "--set", "track=true")
+    with watched("sim:road", *options, "--rate", 5, "--out", "-", "--out", f"{recording}?frames=raw") as run:
+        run.until(lambda record: record["seq"] >= 10 and record["status"] == "ok")
+        killed_ns = time.monotonic_ns()
+        run.process.kill()
+        run.process.wait()
+    kept = [table for _, table in read_tables(recording)]
+    older = [record for record in run.records if record["publish_ns"] < killed_ns - 1e9]
+    assert older and kept[: len(older)] == older
+
+    assert "cut short" in succeed("run", recording, *options, "--every-frame", "--out", replay).stderr
+    assert succeed("compare", recording, replay).stdout.startswith("same: 0 of")
+    changed = lines_of(replay)
+    next(record for record in changed if record["detections"])["detections"].pop()
+    replay.write_text("\n".join(map(json.dumps, changed)))
+    done = edgerun("compare", recording, replay)
+    assert done.returncode == 1 and "is gone" in done.stdout and "DIFFERENT: 1 of" in done.stdout
+    assert "is a source too" in refusal("run", recording, "--out", f"{recording}?frames=raw")
+
+
+def test_a_full_disk_stops_the_recording_with_one_message_and_an_earlier_one_is_kept(tmp_path):
+    (tmp_path / "x.mcap").write_text("earlier")
+    source = (noise_source(tmp_path, fps=50), "--set", "source.loop=true", "--set", "mask_size=model")
+    with watched(*source, *REPLAY, *PATIENT, "--out", "-", "--out", tmp_path / "x.mcap?frames=raw") as run:
+        run.until_status("ok")
+        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        run.until(lambda record: record.get("health", {}).get("lost_by_outputs"))
+        run.until_status("ok")
+        run.process.send_signal(signal.SIGTERM)
+        messages = run.process.communicate()[1]
+    assert run.process.returncode == 0 and messages.count("Cannot write") == 1 and "Traceback" not in messages
+    assert (tmp_path / "x.1.mcap").read_text() == "earlier"

@@ -1,0 +1,130 @@
+"""Zenoh between real processes, on loopback ports of the tests' own, with multicast off."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from edgerun.formats import ros_types
+from edgerun.zenoh_link import Endpoints, make_config
+from tests.commands import records, refusal
+from tests.loop.live import PATIENT, REPLAY, Watched, noise_source, watched
+from tests.recording.ros_checks import check_messages, stamp_ns
+from tools.peers import free_port
+from tools.peers.ros import typestore
+from tools.peers.zenoh_peer import ZenohPeer
+
+TYPES = {"detections": ros_types.DETECTIONS, "record": ros_types.STRING}
+TYPES.update(dict.fromkeys(("status", "health", "power"), ros_types.DIAGNOSTICS))
+HOUR_NS = 3600 * 10**9
+# Another machine's clocks: the monotonic one a day ahead, and the wall clock an hour behind.
+ELSEWHERE = f"""
+import sys, time
+monotonic_ns, time_ns = time.monotonic_ns, time.time_ns
+time.monotonic_ns, time.time_ns = lambda: monotonic_ns() + {24 * HOUR_NS}, lambda: time_ns() - {HOUR_NS}
+from edgerun.cli import main
+sys.exit(main())
+"""
+
+
+def address(role, port):
+    return f"zenoh:car/front?{role}=tcp/127.0.0.1:{port}"
+
+
+def looping_noise(folder, fps):
+    return [noise_source(folder, fps=fps), "--set=source.loop=true", "--set=mask_size=model", *REPLAY]
+
+
+def test_by_default_it_stays_on_loopback_and_scouts_for_nobody(tmp_path):
+    (tmp_path / "z.json5").write_text("{transport: {link: {tx: {lease: 777}}}}")
+    for endpoints in (Endpoints(), Endpoints(config=str(tmp_path / "z.json5"))):
+        config = json.loads(str(make_config(endpoints, "listen")))
+        assert (config["listen"]["endpoints"], config["connect"]["endpoints"]) == (["tcp/127.0.0.1:7447"], [])
+        assert config["scouting"]["multicast"]["enabled"] is config["scouting"]["gossip"]["enabled"] is False
+    assert config["transport"]["link"]["tx"]["lease"] == 777
+    assert make_config(Endpoints(), "connect").get_json("listen/endpoints") == "[]"
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        message = refusal("run", *looping_noise(tmp_path, 10), "--out", address("listen", port))
+    assert f"127.0.0.1:{port}" in message and "in use" in message and ".rs" not in message
+
+
+def test_a_peer_gets_the_records_values_and_can_stall_or_restart(tmp_path):
+    port = free_port()
+    peer = ZenohPeer(port, "car/front/*")
+
+    def lost():
+        return run.until(lambda record: "health" in record)["health"]["lost_by_outputs"]
+
+    def stamps_ns(first):
+        statuses = peer.payloads("car/front/status")[first:]
+        return [stamp_ns(typestore().deserialize_cdr(each, TYPES["status"])) for each in statuses]
+
+    def until_heard_again():
+        since_ns = time.time_ns()
+        run.until(lambda _: stamps_ns(-1)[0] > since_ns)
+
+    options = (*looping_noise(tmp_path, 20), "--score", 0, *PATIENT)
+    with peer, watched(*options, "--out", "-", "--out", address("listen", port)) as run:
+        run.until(lambda _: len(peer.payloads("car/front/power")) and len(peer.heard) > 20)
+        heard = peer.heard[:]
+        assert lost() == 0
+        peer.silence()
+        run.until(lambda record: record.get("health", {}).get("lost_by_outputs"))
+        peer.resume()
+        until_heard_again()
+
+        peer.stop()
+        before = lost()
+        assert lost() > before
+        heard_before, restarted_ns = len(peer.payloads("car/front/status")), time.time_ns()
+        peer.start()
+        until_heard_again()
+    assert min(stamps_ns(heard_before)) > restarted_ns - 1e9
+
+    results = []
+    for key, payload, _ in heard:
+        topic = key.rpartition("/")[2]
+        results += [{}] if topic == "status" else []
+        if results:
+            results[-1][topic] = typestore().deserialize_cdr(payload, TYPES[topic])
+    for messages in [next(each for each in results if "power" in each), *results[1:4]]:
+        check_messages(run.records[json.loads(messages["record"].data)["seq"]], messages, masks=False)
+
+
+@pytest.mark.parametrize("options", ["", "&mbit_s=1"], ids=["raw", "jpeg"])
+def test_two_daemons_with_other_clocks_give_what_one_gives(options):
+    port, small = free_port(), ("--set", "source.size=[320,192]", "--set", "source.fps=5")
+    common = ("--model", "road-sim", "--threads", "1", *PATIENT)
+    out = ("--out", "-", "--out", address("listen", port) + options)
+    command = [sys.executable, "-c", ELSEWHERE, "run", "sim:road", *small, "--model", "none", *out]
+    with watched(address("connect", port), *common) as second:
+        assert "nobody publishes zenoh:car/front" in second.until_status("fault")["reason"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                answers = [second.until_status("ok") for _ in range(4)]
+                first = Watched(process)
+                first.until(
+                    lambda record: (
+                        record["frame"] and record["frame"]["index"] >= answers[-1]["frame"]["index"]
+                    )
+                )
+            finally:
+                process.kill()
+        assert "detections" not in second.until_status("fault")
+    sent = {record["frame"]["index"]: record for record in first.records if record["frame"]}
+    for answer in answers:
+        error_ns = answer["capture_ns"] - (sent[answer["frame"]["index"]]["capture_ns"] - 24 * HOUR_NS)
+        assert -2e8 < error_ns <= 0 and answer["origin"] == "simulated" and answer["detections"]
+    if not options:
+        alone = records("sim:road", *small, *common, "--every-frame", "--frames", max(sent) + 1)
+        for answer in answers:
+            assert [
+                answer[key] == alone[answer["frame"]["index"]][key] for key in ("detections", "masks")
+            ] == [True] * 2

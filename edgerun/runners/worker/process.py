@@ -105,17 +105,20 @@ class WorkerProcess:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             self._channel.shutdown(socket.SHUT_WR)
             self._process.wait(_CLEAN_EXIT_WAIT_S)
-        self.kill(is_last=True)
+        self.kill()
 
-    def kill(self, is_last: bool = False) -> None:
-        """The loop cannot wait for the death. After the last worker, nothing else would reap it."""
+    def kill(self) -> None:
+        """The loop cannot wait for the death, so `reap` must follow."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         self._process.kill()  # it may not have made its group yet
-        # One stuck in a driver cannot die yet; `subprocess` reaps it later.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_CLEAN_EXIT_WAIT_S if is_last else _EXIT_WAIT_S)
         self._close_fds()
+
+    def reap(self, patiently: bool = False) -> bool:
+        """Whether it is gone. One that is stuck in a driver cannot die yet."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLEAN_EXIT_WAIT_S if patiently else 0)
+        return self._process.returncode is not None
 
     def _close_fds(self) -> None:
         self._channel.close()

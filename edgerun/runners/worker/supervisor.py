@@ -47,6 +47,7 @@ class Worker:
         self._restart_delay_ns = 0
         self._memory, self._owner_pid = anonymous_file(), os.getpid()
         self._process: WorkerProcess | None = None
+        self._dying: list[WorkerProcess] = []
         self._start()
 
     @property
@@ -72,6 +73,8 @@ class Worker:
 
     def poll(self, ready_fds: Collection[int]) -> None:
         """Handle what the worker said. Raises UserError if the very first load fails."""
+        if self._dying:
+            self._dying = [each for each in self._dying if not each.reap()]
         overdue = self._clock.now_ns() >= self.deadline_ns
         process = self._process
         if process is None:
@@ -91,10 +94,12 @@ class Worker:
         if os.getpid() != self._owner_pid:  # a forked child, on its way out
             return
         if self._process and (self.problem or self._requests):
-            self._process.kill(is_last=True)
+            self._process.kill()
         elif self._process:
             self._process.stop()
-        self._process, self.slots = None, []
+        for process in filter(None, (self._process, *self._dying)):
+            process.reap(patiently=True)
+        self._process, self._dying, self.slots = None, [], []
         self._memory.close()
 
     def _start(self) -> None:
@@ -173,6 +178,7 @@ class Worker:
     def _fail(self, problem: str) -> None:
         if self._process:
             self._process.kill()
+            self._dying.append(self._process)
             self._process = None
         if not self.models:
             raise UserError(problem)

@@ -88,9 +88,8 @@ class Frame:
     # The memory is the driver's, and goes back when the last view of it is dropped. Keep only copies.
     borrowed: bool = False
     sensor: Sensor = COLOUR_CAMERA
-    # Set where another edgerun captured it, and only after construction.
-    scene_ns: int | None = field(default=None, init=False)  # in a recording: its capture time back then
-    origin: str | None = field(default=None, init=False)  # in place of the source's
+    scene_ns: int | None = field(default=None, init=False)  # as the tracker has it; recordings keep it
+    origin: str | None = field(default=None, init=False)  # set where another edgerun captured it
 
     @property
     def views(self) -> tuple[Frame, ...]:

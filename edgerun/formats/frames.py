@@ -105,8 +105,8 @@ def can_be_jpeg(frame: Frame) -> bool:
 class FrameEncoder:
     """For one pipeline. `camera` is the message for the sensor of the latest frame."""
 
-    def __init__(self, run: str, real_time: bool) -> None:
-        self._run, self._real_time = run, real_time
+    def __init__(self, run: str) -> None:
+        self._run = run
         self._described: Camera | None = None
         self.camera = Message(CAMERA, ros_types.STRING, b"")
 
@@ -135,7 +135,7 @@ class FrameEncoder:
             "capture_ns": result.capture_ns,
             "stamp_ns": max(result.capture_utc_ns or 0, 0),
             "rate_hz": result.rate_hz and result.rate_hz / stride,
-            "scene_ns": result.capture_ns if frame.scene_ns is None and self._real_time else frame.scene_ns,
+            "scene_ns": frame.scene_ns,
             "origin": result.origin,
             "model": result.model,
             "camera": self._digest,

@@ -55,7 +55,8 @@ _FIELDS = {
 
 def definition_of(message_type: str) -> str:
     """In MCAP's `ros2msg` encoding: the type's fields, then those of each type that it uses."""
-    names, sections = [message_type.replace("/msg/", "/")], []
+    names = [message_type.replace("/msg/", "/")]
+    sections: list[str] = []
     for name in names:
         fields = _FIELDS[name].split(", ")
         for field in fields:

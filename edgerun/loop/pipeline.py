@@ -74,3 +74,4 @@ class Pipeline(ABC):
         """Called once the job is on its way, so that a copy delays nothing."""
         if self._keeps_pictures() and isinstance(arrival.frame, Frame):
             job.picture = arrival.frame.owned()
+            job.picture.scene_ns = arrival.scene_ns if self.feed.rate_hz else None

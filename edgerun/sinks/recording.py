@@ -9,7 +9,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 from edgerun import __version__
 from edgerun.config.daemon import PipelineConfig
@@ -74,15 +74,15 @@ class RecordingSink(Sink):
         self._parts = Parts(Path(without_options(uri)), self._options)
         self._names = ros_names([pipeline.name for pipeline in writers])
         self._run, self._part = os.urandom(8).hex(), 0
+        self._encoders = {name: FrameEncoder(self._run) for name in self._names}
         self._file: _File | None = None
         # A disk can take long to confirm a write, and frames keep coming meanwhile.
         self._syncer = ThreadPoolExecutor(1, "edgerun-sync")
         self._syncing: Future | None = None
+        self._flush_by_s, self._is_unsynced = 0.0, False
 
     def open(self, real_time: bool) -> None:
-        self._encoders = {name: FrameEncoder(self._run, real_time) for name in self._names}
-        path = self._parts.start()
-        self._begin_part(path)
+        self._begin_part(self._parts.start())
         self.may_hold_the_loop = not real_time and self._parts.current is not None
 
     def write(self, result: Result) -> None:
@@ -92,10 +92,10 @@ class RecordingSink(Sink):
                 self._end_part()
                 self._begin_part(self._parts.rotate())
             utc_ns = max(published_utc_ns(result), 0)
+            if result.picture and self.wants_pictures:  # first, so that a cut leaves no answer without it
+                self._add_frame(result, utc_ns)
             for name, kind, encode in small_topics(result) + map_topics(result):
                 self._add(result, utc_ns, name, kind, encode(result))
-            if result.picture and self.wants_pictures:
-                self._add_frame(result, utc_ns)
             now_s = time.monotonic()
             self._flush_by_s = self._flush_by_s or now_s + FLUSH_S
             if now_s >= self._flush_by_s:
@@ -137,7 +137,7 @@ class RecordingSink(Sink):
         # LZ4 keeps up with raw frames, where Zstandard does not. It has no wheel for 32-bit ARM.
         compression = CompressionType.LZ4 if importlib.util.find_spec("lz4") else CompressionType.NONE
         chunk_bytes = int(min(CHUNK_BYTES, self._parts.part_bytes / 4))
-        self._writer = Writer(self._file, chunk_bytes, compression)  # type: ignore[arg-type]
+        self._writer: Any = Writer(self._file, chunk_bytes, compression)  # type: ignore[arg-type]
         self._writer.start("ros2", f"edgerun {__version__}")
         about = {"format": FORMAT, "run": self._run, "part": self._part, "frames": self._options.frames}
         about["pipelines"] = ",".join(self._names.values())
@@ -178,7 +178,7 @@ class RecordingSink(Sink):
     def _flush(self) -> None:
         assert self._file
         # mcap 1.4.0, the last for Python 3.7, has no public way to end a chunk.
-        (getattr(self._writer, "flush", None) or self._writer._Writer__finalize_chunk)()  # type: ignore[attr-defined]
+        (getattr(self._writer, "flush", None) or self._writer._Writer__finalize_chunk)()
         self._flush_by_s, self._is_unsynced = 0.0, bool(self._syncing and not self._syncing.done())
         if not self._is_unsynced:
             self._check_sync()

@@ -97,11 +97,11 @@ class _Pictures(Sink):
     def __init__(self, link: Link, key: str, options: Options, mbit_s: float | None) -> None:
         self._link, self._key, self._options, self._run = link, key, options, os.urandom(8).hex()
         self._bandwidth = Bandwidth(mbit_s * 1e6 / 8, time.monotonic()) if mbit_s else None
-        self.requested_s = float("-inf")
+        self._encoder, self.requested_s = frames.FrameEncoder(self._run), float("-inf")
 
     def open(self, real_time: bool) -> None:
         zenoh, link = load_zenoh(), self._link
-        self._real_time, self._encoder = real_time, frames.FrameEncoder(self._run, real_time)
+        self._real_time = real_time
         when_full = zenoh.CongestionControl.DROP if real_time else zenoh.CongestionControl.BLOCK
         self._out = _Publishers(
             link, self._key, priority=zenoh.Priority.DATA_LOW, congestion_control=when_full

@@ -15,6 +15,8 @@ CAR = Detection(2, "car", 0.5, (1.0, 2.0, 30.0, 40.0))
 
 def result_of(number, picture=None, pipeline="main", **fields):
     capture_ns = number * PERIOD_NS
+    if picture:
+        picture.scene_ns = capture_ns
     fields = {"detections": [CAR], "capture_utc_ns": UTC_NS + capture_ns, "status": "ok", **fields}
     return Result(
         pipeline=pipeline,

@@ -121,6 +121,15 @@ def test_a_cut_anywhere_loses_only_the_chunk_that_it_is_in(tmp_path, recording, 
         assert numbers in ([*range(flushed)], [*range(flushed + 1)])
 
 
+def test_all_but_the_last_half_second_is_in_the_file_while_it_is_written(tmp_path, monkeypatch):
+    sink = opened(tmp_path / "x.mcap")
+    for number in range(15):
+        monkeypatch.setattr("time.monotonic", lambda number=number: 1 + number / 10)
+        sink.write(result_of(number))
+        assert len([*read_tables(tmp_path / "x.mcap", quiet=True)]) > number - 5
+    sink.close()
+
+
 def test_damage_gives_a_message_or_good_frames_and_never_a_wrong_one(tmp_path, recording):
     (whole, _), path, choose = recording, tmp_path / "x.mcap", random.Random(0)
     path.write_bytes(whole)

@@ -3,7 +3,6 @@
 import json
 import resource
 import signal
-import time
 from collections import defaultdict
 
 import pytest
@@ -35,7 +34,7 @@ def read_with_rosbags(path):
 @pytest.mark.parametrize(
     ("source", "topic"),
     [
-        (["sim:road", *SMALL, "--set", "source.rotation=180"], "frames/image_raw"),
+        (["sim:road", *SMALL, "--set", "source.rotation=180", "--track"], "frames/image_raw"),
         (["events:sim:road", *SMALL], "frames/events"),
         (["sim:hyperspectral"], "frames/image_raw"),
         (["sim:stereo", *SMALL, "--model", "sgbm", "--model", "road-sim"], "frames/right/image_raw"),
@@ -60,17 +59,17 @@ def test_rosbags_reads_the_records_values_and_a_replay_gives_them_again(tmp_path
     assert answers[0] == answers[1] and any(answers[0][-1][2:])
 
 
-def test_a_killed_recording_holds_all_but_its_last_second_and_serves_as_a_regression_test(tmp_path):
+def test_a_killed_recording_is_readable_and_serves_as_a_regression_test(tmp_path):
     recording, replay = tmp_path / "x.mcap", tmp_path / "replay.jsonl"
-    options = (*SMALL, *PATIENT, "--threads", 1, "--set", "track=true")
+    options = (*SMALL, *PATIENT, "--threads", 1)
     with watched("sim:road", *options, "--rate", 5, "--out", "-", "--out", f"{recording}?frames=raw") as run:
-        run.until(lambda record: record["seq"] >= 10 and record["status"] == "ok")
-        killed_ns = time.monotonic_ns()
+        run.until(
+            lambda _: sum(table["status"] == "ok" for _, table in read_tables(recording, quiet=True)) > 3
+        )
         run.process.kill()
-        run.process.wait()
+        printed = run.records + [json.loads(line) for line in run.process.stdout]
     kept = [table for _, table in read_tables(recording)]
-    older = [record for record in run.records if record["publish_ns"] < killed_ns - 1e9]
-    assert older and kept[: len(older)] == older
+    assert len(kept) > 3 and kept[: len(printed)] == printed[: len(kept)]
 
     assert "cut short" in succeed("run", recording, *options, "--every-frame", "--out", replay).stderr
     assert succeed("compare", recording, replay).stdout.startswith("same: 0 of")

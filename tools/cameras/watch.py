@@ -40,6 +40,9 @@ class Watch:
     def until_status(self, status: str) -> dict:
         return self.until(lambda record: record["status"] == status)
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def __enter__(self) -> Watch:
         return self
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from edgerun.formats import ros_types
+from edgerun.formats.records import read_tables
 from edgerun.formats.ros_results import detections_message
 from edgerun.result import OK, Detection, Result
 from tools import peers
@@ -119,6 +120,16 @@ def _frames(settings: Settings, command: list[Any]) -> Iterator[Row]:
             f"frames={frames}: written", recording.stat().st_size / 1e6 / (records[-1]["seq"] / 30), "MB/s"
         )
         recording.unlink()
+    losses_ms = []
+    for seconds in (1.0, 1.1, 1.2, 1.3):
+        with Watch([*command, f"--out={recording}?frames=raw"]) as watch:
+            _records_for(watch, seconds)
+            killed_ns = time.monotonic_ns()
+            watch.kill()
+        *_, (_, last) = read_tables(recording, quiet=True)
+        losses_ms.append((killed_ns - last["publish_ns"]) / 1e6)
+        recording.unlink()
+    yield Row("lost from a recording by SIGKILL, the most of four", max(losses_ms), at_most=1000)
 
 
 def _zenoh_peer(command: list[Any]) -> Iterator[Row]:

@@ -9,11 +9,12 @@ import pytest
 from edgerun.board import load_board
 from edgerun.config.daemon import PipelineConfig
 from edgerun.config.source import SourceConfig
-from edgerun.errors import UserError
+from edgerun.errors import Fault, UserError
 from edgerun.loop.sharing import open_feeds
 from tests.commands import records
 from tests.loop.fake_time import Team
 from tests.loop.live import PATIENT, REPLAY, eventually, noise_source
+from tests.loop.test_feed import ScriptedCamera, scene
 
 
 def answers_hz(results):
@@ -86,3 +87,25 @@ def test_pipelines_of_the_command_both_get_every_frame_of_one_pipe(tmp_path):
     seen = records("--config", tmp_path / "two.toml", "--every-frame", *REPLAY, *PATIENT)
     for count in (5, 30):
         assert [each["frame"]["index"] for each in seen if each["pipeline"] == f"p{count}"] == [*range(count)]
+
+
+def test_pipelines_on_one_camera_open_it_once_and_each_has_its_own_crop(tmp_path, monkeypatch):
+    camera = ScriptedCamera()
+    for module in ("feed", "sharing"):
+        monkeypatch.setattr(f"edgerun.loop.{module}.make_source", lambda *_: camera)
+    (tmp_path / "by-id").symlink_to(tmp_path / "video0")
+    near, far = (
+        SourceConfig(str(tmp_path / "video0")),
+        SourceConfig(str(tmp_path / "by-id"), crop=(8, 4, 32, 16)),
+    )
+    with contextlib.ExitStack() as cleanup:
+        feeds = opened(cleanup, near, far)
+        cleanup.callback(camera.script.put, Fault("done"))
+        camera.script.put(scene())
+        cropped, whole = next_frame(feeds[1]), next_frame(feeds[0])
+        assert np.array_equal(cropped.planes[0], whole.planes[0][4:20, 8:40])
+        assert np.shares_memory(cropped.planes[0], whole.planes[0])
+        for index in (1, 2):
+            camera.script.put(scene())
+            assert next_frame(feeds[0]).index == index
+        assert feeds[1].take().frame.index == 2

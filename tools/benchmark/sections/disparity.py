@@ -40,7 +40,7 @@ def run(settings: Settings) -> Iterator[Row]:
 def contenders(
     size: tuple[int, int], channels: int, frame_size: tuple[int, int], dtype: str, layout: str
 ) -> dict[str, Callable[[], Depth]]:
-    tensors, arrays = zip(*(_stored(real, dtype, layout) for real in _scene(size, channels)))
+    tensors, arrays = zip(*(stored(real, dtype, layout) for real in scene(size, channels)))
     decoder = DisparityDecoder([Output(*each) for each in enumerate(tensors)], StereoInput(size))
     ours = partial(decoder, arrays, Placement(*frame_size, 0, 0, *size))
     depth = ours()
@@ -53,7 +53,7 @@ def contenders(
     return {"ours": ours, "NumPy and OpenCV": recipe}
 
 
-def _scene(size: tuple[int, int], channels: int) -> tuple[np.ndarray, np.ndarray]:
+def scene(size: tuple[int, int], channels: int) -> tuple[np.ndarray, np.ndarray]:
     """A ground plane with blocks on it."""
     random, (width, height) = np.random.default_rng(0), (length // CELL_PX for length in size)
     blocks = cv2.resize(random.uniform(-2, 1, (6, 12)), (width, height), interpolation=cv2.INTER_NEAREST)
@@ -63,7 +63,7 @@ def _scene(size: tuple[int, int], channels: int) -> tuple[np.ndarray, np.ndarray
     return scores[None], random.normal(0, 2, (1, 36, height, width))
 
 
-def _stored(real: np.ndarray, dtype: str, layout: str) -> tuple[TensorSpec, np.ndarray]:
+def stored(real: np.ndarray, dtype: str, layout: str) -> tuple[TensorSpec, np.ndarray]:
     array = np.empty(real.transpose(0, 2, 3, 1).shape if layout == "nhwc" else real.shape, dtype)
     tensor = TensorSpec("out", array.shape, dtype, layout, 1 / 16)
     tensor.store(real, array)

@@ -39,7 +39,7 @@ def run(settings: Settings) -> Iterator[Row]:
 
 
 def contenders(tensor: TensorSpec, size: tuple[int, int]) -> dict[str, Callable[[], np.ndarray]]:
-    logits, input_size = _scene(tensor), tensor.nchw_shape[:1:-1]
+    logits, input_size = scene(tensor), tensor.nchw_shape[:1:-1]
     calls = {
         "ours": partial(MaskKernel(tensor, input_size), logits, Placement(*size, 0, 0, *input_size), size)
     }
@@ -56,7 +56,7 @@ def contenders(tensor: TensorSpec, size: tuple[int, int]) -> dict[str, Callable[
     return calls
 
 
-def _scene(tensor: TensorSpec) -> np.ndarray:
+def scene(tensor: TensorSpec) -> np.ndarray:
     """Smooth random fields with fine noise on top: some tens of regions with ragged borders."""
     _, classes, height, width = tensor.nchw_shape
     random = np.random.default_rng(0)

@@ -43,7 +43,7 @@ def run(settings: Settings) -> Iterator[Row]:
 
 def contenders(pixels: Pixels, tensor: TensorSpec) -> dict[str, Callable[[], object]]:
     _, _, rows, width = tensor.nchw_shape
-    size, lenses = (width, rows // 2), (_lens(pixels, 1), _lens(pixels, -1))
+    size, lenses = (width, rows // 2), (askew_lens(pixels, 1), askew_lens(pixels, -1))
     sources = [scene(pixels), scene(pixels)]
     views = (Frame(BufferLayout(pixels).split(source.reshape(-1)), pixels) for source in sources)
     frame = StereoFrame.of(*views, Rig(pixels.upright_size, 1, 1, (0, 0), 0, lenses))
@@ -64,7 +64,7 @@ def contenders(pixels: Pixels, tensor: TensorSpec) -> dict[str, Callable[[], obj
     return {**calls, **{name: partial(run_steps, steps) for name, steps in recipes.items()}}
 
 
-def _lens(pixels: Pixels, turn: int) -> Lens:
+def askew_lens(pixels: Pixels, turn: int) -> Lens:
     """A wide lens, mounted about a degree askew."""
     focal_px = 0.7 * pixels.width
     matrix = np.array([[focal_px, 0, pixels.width / 2], [0, focal_px, pixels.height / 2], [0, 0, 1]])

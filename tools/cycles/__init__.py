@@ -1,0 +1,1 @@
+"""Estimates the kernels' cycles on a Cortex-A53, without one."""

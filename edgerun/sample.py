@@ -6,6 +6,7 @@ one. That puts every model on one scale, where 0 is exact and 1 is no better tha
 
 from __future__ import annotations
 
+import contextlib
 import math
 import zipfile
 import zlib
@@ -120,15 +121,25 @@ def save_sample(
 
 
 class Sample:
-    """Reads its file as each part is wanted, and keeps nothing in memory."""
+    """Reads its file as each part is wanted, and keeps in memory only what was read ahead."""
 
     def __init__(self, package: Package) -> None:
         self._package = package
         self._shapes = {output.name: output.shape for output in package.manifest.output}
+        self._picture: np.ndarray | None = None
+        self._values_by_name: dict[str, np.ndarray] = {}
+
+    def read_ahead(self) -> None:
+        """Unpack it while the worker loads. What is wrong with it waits, as the load may tell more."""
+        with contextlib.suppress(UserError):
+            self._picture = self.picture
+            self._values_by_name = {name: self._values(name) for name in self._shapes}
 
     @property
     def picture(self) -> np.ndarray:
         """The input's levels, height x width x depth: RGB, for a colour model."""
+        if self._picture is not None:
+            return self._picture
         (steps,) = self._read("picture")
         _, depth, height, width = self._package.manifest.input.nchw_shape
         if steps.shape != (height, width, depth):
@@ -165,7 +176,8 @@ class Sample:
         )
         parts = ("mistaken", "is_probability", "yardsticks")
         mistaken, is_probability, yardsticks = self._read(*(f"{tensor.name}/{part}" for part in parts))
-        excess = np.abs(given - expected)
+        excess = given - expected
+        np.abs(excess, out=excess)
         excess -= tensor.scale / 2 if tensor.quantised else 0.0  # its own rounding is no error
         error = float((_distances(np.maximum(excess, 0, out=excess), is_probability) / yardsticks).max())
         if error > TOLERANCES["float32"]:
@@ -182,6 +194,8 @@ class Sample:
         )
 
     def _values(self, name: str) -> np.ndarray:
+        if name in self._values_by_name:
+            return self._values_by_name[name]
         (values,) = self._read(f"{name}/values")
         if name not in self._shapes or values.shape != _thinned(np.broadcast_to(0, self._shapes[name])).shape:
             raise self._unusable(f"its output '{name}' is not the one that the package declares")

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Callable, Iterator
 from edgerun.api import fetch_model
 from edgerun.cli.run_command import add_input_arguments, configure
 from edgerun.clock import Clock
-from edgerun.config.daemon import Config
+from edgerun.config.daemon import NO_MODEL, Config, PipelineConfig
 from edgerun.errors import UserError
 from edgerun.files import set_aside, written_whole
-from edgerun.loop.launch import Launch, load_packages
+from edgerun.loop.launch import Launch
 from edgerun.preprocess import make_preprocessor, plain_arrays
 from edgerun.sources import make_source
 
@@ -45,28 +45,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    references = {f"source.{name}": getattr(arguments, name) for name in _REFERENCES}
+    config, target = configure(arguments, **references), arguments.target
+    (pipeline,) = config.pipeline
+    if len(pipeline.model) > 1:
+        raise UserError("convert writes one model's tensors. Give --model once.")
+    if pipeline.model in ((), (NO_MODEL,)):
+        _convert(config, target, None)
+        return 0
+    # Only the runner can tell its tensor's type and layout. It loads while the source opens.
+    launch = Launch(config, fetch_model, Clock())
+    with contextlib.closing(launch.worker):
+        _convert(config, target, launch)
+    return 0
+
+
+def _convert(config: Config, target: Path, launch: Launch | None) -> None:
     from tqdm import tqdm
 
     from edgerun.sources.base import REPLAY, Needs
     from edgerun.sources.reading import whole_frames
 
-    references = {f"source.{name}": getattr(arguments, name) for name in _REFERENCES}
-    config, target = configure(arguments, **references), arguments.target
     (pipeline,) = config.pipeline
-    settings = config.runner_settings()
-    packages = load_packages(pipeline, settings, fetch_model) if pipeline.model else []
-    is_folder = not target.suffix and any(package.manifest.input.kind == "events" for package in packages)
+    inputs = launch.inputs(pipeline) if launch else []
+    is_folder = not target.suffix and any(input.kind == "events" for input in inputs)
     if target.suffix.lower() != ".npy" and not is_folder:
         raise UserError(
             f"convert writes .npy files, not {target.name}. For overlays use 'edgerun run --out'."
         )
-    needs = Needs([package.manifest.input for package in packages], every_frame=True, plain=not packages)
-    source = make_source(pipeline.source, settings.board, needs)
+    needs = Needs(inputs, every_frame=True, plain=not inputs)
+    source = make_source(pipeline.source, config.runner_settings().board, needs)
     with contextlib.closing(source):
         source.open()
         if pipeline.frames is None and (source.origin != REPLAY or pipeline.source.loop):
             raise UserError(f"{pipeline.source.uri} never ends. Say how much to convert with --frames N.")
-        to_tensor = _tensor_maker(config, source.sensor) if packages else None
+        to_tensor = _tensor_maker(launch, pipeline, source.sensor) if launch else None
         frames = itertools.islice(whole_frames(source, pipeline.source), pipeline.frames)
         with tqdm(frames, total=pipeline.frames or source.frame_count, disable=None, leave=False) as bar:
             if is_folder:
@@ -78,19 +91,13 @@ def main(arguments: argparse.Namespace) -> int:
                 _save_joined(
                     target, map(to_tensor, bar) if to_tensor else plain_arrays(source.sensor, iter(bar))
                 )
-    return 0
 
 
-def _tensor_maker(config: Config, sensor: Sensor) -> Callable[[Frame], np.ndarray]:
-    """Only the runner can tell its tensor's type and layout, so the model is loaded."""
+def _tensor_maker(launch: Launch, pipeline: PipelineConfig, sensor: Sensor) -> Callable[[Frame], np.ndarray]:
     import numpy as np
 
-    (pipeline,) = config.pipeline
-    if len(pipeline.model) > 1:
-        raise UserError("convert writes one model's tensors. Give --model once.")
-    launch = Launch(config, fetch_model, Clock())
-    with contextlib.closing(launch.worker):
-        engine = launch.checked_engine(pipeline)
+    engine = launch.checked_engine(pipeline)
+    launch.worker.close()
     (spec,), (package,) = engine.input_specs, engine.packages
     preprocess, tensor = make_preprocessor(package.manifest.input, spec), np.empty(spec.shape, spec.dtype)
     preprocess.accept(sensor)

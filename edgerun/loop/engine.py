@@ -17,7 +17,7 @@ from edgerun.preprocess.base import Preprocessor
 from edgerun.result import Depth, Detection, FrameInfo, Mask
 from edgerun.runners.worker.protocol import Ran
 from edgerun.runners.worker.supervisor import Worker
-from edgerun.sample import load_sample
+from edgerun.sample import Sample
 
 if TYPE_CHECKING:
     from edgerun.stages.tracking import Tracker
@@ -129,9 +129,8 @@ class Engine:
     def sensor_health(self) -> dict[str, Any]:
         return self._models[0].preprocess.health() if self._models else {}
 
-    def self_check(self) -> None:
+    def self_check(self, samples: Sequence[Sample | None]) -> None:
         """Run each package's sample through the real kernels, runner and decoders."""
-        samples = [load_sample(package) for package in self.packages]
         placements = [
             model.preprocess.show_sample(sample.picture, model.slots[0].inputs[0]) if sample else None
             for model, sample in zip(self._models, samples)

@@ -76,7 +76,7 @@ def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:
     return DETECTORS_BY_RUNNER.get(settings.kind, catalogue.DEFAULT_DETECTOR)
 
 
-def load_packages(pipeline: PipelineConfig, settings: RunnerSettings, fetch: Fetch) -> list[Package]:
+def _load_packages(pipeline: PipelineConfig, settings: RunnerSettings, fetch: Fetch) -> list[Package]:
     if pipeline.model == (NO_MODEL,):
         return []
     packages = [
@@ -102,7 +102,7 @@ class Launch:
         packages: list[Package] = []
         self._numbered_packages: dict[str, list[tuple[int, Package]]] = {}
         for pipeline in config.pipeline:
-            own = load_packages(pipeline, self.settings, fetch)
+            own = _load_packages(pipeline, self.settings, fetch)
             for package in own if pipeline.model else ():
                 _warn_if_off_the_simulator(package, pipeline.source.uri)
             self._numbered_packages[pipeline.name] = list(enumerate(own, start=len(packages)))
@@ -118,8 +118,12 @@ class Launch:
         """Wait for the load, calling `still_loading` about once a second, then run the self-check."""
         from edgerun import kernels
         from edgerun.loop.engine import Engine
+        from edgerun.sample import load_sample
 
         kernels.set_threads(self.settings.threads)
+        samples = [load_sample(package) for _, package in self._numbered_packages[pipeline.name]]
+        for sample in filter(None, samples):
+            sample.read_ahead()
         notice_ns = self._clock.now_ns() + SLOW_LOAD_NOTICE_NS
         still_loading()
         while self.worker.problem:
@@ -129,5 +133,5 @@ class Launch:
                 log.info("the %s runner is still loading; a first load can take minutes", self.settings.kind)
                 notice_ns = NEVER_NS
         engine = Engine(pipeline, self._numbered_packages[pipeline.name], self.worker, self._clock)
-        engine.self_check()
+        engine.self_check(samples)
         return engine

@@ -21,7 +21,7 @@ from edgerun.errors import Fault, UserError, redact
 COMMANDS = {
     "run": "run pipelines: a source through models to outputs",
     "bench": "measure a pipeline's rate, latency, power and energy",
-    "compare": "combine the JSON results of bench into one table",
+    "compare": "check two runs' answers against each other, or tabulate the results of bench",
     "doctor": "check the board, runtime, devices, meter and models",
     "dpu": "program the KV260's FPGA with a DPU (as root)",
     "import": "make a model package from an ONNX, Darknet or vendor file",

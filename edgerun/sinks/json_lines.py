@@ -39,7 +39,7 @@ class JsonLinesSink(Sink):
             self._fd = os.open(self._parts.start(), _APPEND)
         # A pipe says whether it has room. A disk can stall without warning, which only real time minds.
         mode = os.fstat(self._fd).st_mode
-        self._can_be_instant = stat.S_ISFIFO(mode) or (stat.S_ISREG(mode) and not real_time)
+        self._is_pipe, self.may_hold_the_loop = stat.S_ISFIFO(mode), stat.S_ISREG(mode) and not real_time
         self._room = select.poll()
         self._room.register(self._fd, select.POLLOUT)
 
@@ -47,11 +47,9 @@ class JsonLinesSink(Sink):
         self._write_line(to_json(result) + b"\n")
 
     def write_if_instant(self, result: Result) -> bool:
-        if (
-            not self._can_be_instant
-            or result.masks
-            or len(result.detections or ()) > _MOST_INSTANT_DETECTIONS
-        ):
+        if not self._is_pipe:
+            return super().write_if_instant(result)
+        if result.masks or len(result.detections or ()) > _MOST_INSTANT_DETECTIONS:
             return False
         line = to_json(result) + b"\n"
         if len(line) > select.PIPE_BUF or not self._room.poll(0):

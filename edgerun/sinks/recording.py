@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Sequence
 
 from edgerun import __version__
 from edgerun.config.daemon import PipelineConfig
@@ -86,7 +85,7 @@ class RecordingSink(Sink):
         self.may_hold_the_loop = not real_time and self._parts.current is not None
 
     def write(self, result: Result) -> None:
-        with self._stopping_on_error():
+        try:
             assert self._file
             if self._channels and self._parts.is_due(self._file.size_bytes):
                 self._end_part()
@@ -100,11 +99,15 @@ class RecordingSink(Sink):
             self._flush_by_s = self._flush_by_s or now_s + FLUSH_S
             if now_s >= self._flush_by_s:
                 self._flush()
+        except OSError as error:
+            raise self._stop(error) from None
 
     def rest(self) -> None:
-        with self._stopping_on_error():
+        try:
             if self._flush_by_s or self._is_unsynced:
                 self._flush()
+        except OSError as error:
+            raise self._stop(error) from None
 
     def close(self) -> None:
         try:
@@ -115,16 +118,12 @@ class RecordingSink(Sink):
             self._parts.finish()
             self._syncer.shutdown()
 
-    @contextlib.contextmanager
-    def _stopping_on_error(self) -> Iterator[None]:
+    def _stop(self, error: OSError) -> Stopped:
         """After a failed write the file ends as if cut, and nothing can follow."""
-        try:
-            yield
-        except OSError as error:
-            if self._file:
-                os.close(self._file.fd)
-                self._file = None
-            raise Stopped(*error.args) from None
+        if self._file:
+            os.close(self._file.fd)
+            self._file = None
+        return Stopped(*error.args)
 
     def _begin_part(self, path: Path) -> None:
         from mcap.writer import CompressionType, Writer

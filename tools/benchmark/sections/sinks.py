@@ -82,14 +82,14 @@ def _all_together(settings: Settings, model: list[Any]) -> Iterator[Row]:
     with Mosquitto(settings.scratch) as broker, ZenohPeer(port, "car/*", keeps=False):
         sinks = [settings.scratch / "x.jsonl", settings.scratch / "x.mcap", broker.uri]
         sinks += f"zenoh:car?listen=tcp/127.0.0.1:{port}", f"http://127.0.0.1:{peers.free_port()}"
-        for latency_ms in (0, 5):
+        for latency_ms, pace in ((0, "--every-frame"), (5, "--every-frame"), (5, "--rate=30")):
             command = [*EDGERUN, "bench", *source, *model, f"--set=emulation.latency_ms={latency_ms}"]
-            command += "--every-frame", "--seconds=1.5", "--json"
+            command += pace, "--seconds=1.5", "--json"
             turns = [
                 (_bench([*command, "--set=out=[]"]), _bench([*command, *(f"--out={each}" for each in sinks)]))
                 for _ in range(TURNS)
             ]
-            case = f"back to back, a {latency_ms} ms model, five sinks"
+            case = f"{pace}, a {latency_ms} ms model, five sinks"
             yield Row(f"{case}: capture to publish without them", _median(turns, 0, "p50"))
             added_ms = _median(turns, 1, "p50") - _median(turns, 0, "p50")
             yield Row(f"{case}: added to it", added_ms, at_most=0.3)

@@ -30,6 +30,14 @@ def make_events(t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray) -> n
     return events
 
 
+def as_saved(events: np.ndarray) -> np.ndarray:
+    """Drops each event's padding, five times quicker than `astype`, which goes field by field."""
+    starts = np.dtype(
+        {"names": ["saved"], "formats": [f"V{SAVED_EVENT.itemsize}"], "itemsize": EVENT.itemsize}
+    )
+    return events.view(starts)["saved"].copy().view(SAVED_EVENT)
+
+
 def count_until(events: np.ndarray, time_us: int) -> int:
     """How many of these sorted events come no later than `time_us`. `searchsorted` would copy every time."""
     return bisect.bisect_right(events["t"].data, time_us)

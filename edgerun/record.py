@@ -18,7 +18,9 @@ _VELOCITY = ',"velocity_px_s":[%.1f,%.1f]'
 def to_json(result: Result) -> bytes:
     """The record on one line, with no line end. It is made once, however many sinks ask."""
     if "json" not in result.encoded:
-        line = _encode(_without_detections(result))
+        line = _encode(_small_keys(result))
+        if result.masks:
+            line = f'{line[:-1]},"masks":[{",".join(map(_mask_json, result.masks))}]}}'
         if result.detections is not None:
             line = (
                 f'{line[:-1]},"detections":{_detections_json(result.detections, result.depth is not None)}}}'
@@ -29,13 +31,18 @@ def to_json(result: Result) -> bytes:
 
 def to_record(result: Result) -> dict[str, Any]:
     """Plain values, ready for `json.dumps`."""
-    record = _without_detections(result)
+    record = _small_keys(result)
+    if result.masks:
+        record["masks"] = [
+            {**_mask_keys(mask), **{key: values.tolist() for key, values in _runs_of(mask).items()}}
+            for mask in result.masks
+        ]
     if result.detections is not None:
         record["detections"] = json.loads(_detections_json(result.detections, result.depth is not None))
     return record
 
 
-def _without_detections(result: Result) -> dict[str, Any]:
+def _small_keys(result: Result) -> dict[str, Any]:
     age_ms = result.age_ms
     record: dict[str, Any] = {
         "format": RECORD_FORMAT,
@@ -59,8 +66,6 @@ def _without_detections(result: Result) -> dict[str, Any]:
     }
     if result.status != OK:
         record["reason"] = result.reason
-    if result.masks:
-        record["masks"] = [_mask_record(mask) for mask in result.masks]
     if result.depth is not None:
         record["depth"] = _depth_record(result.depth)
     if result.health:
@@ -108,16 +113,31 @@ def _grid_record(grid: np.ndarray, digits: int) -> list[list[float | None]]:
     return values.tolist()
 
 
-def _mask_record(mask: Mask) -> dict[str, Any]:
-    """Runs in row-major order: `numpy.repeat(class_ids, lengths).reshape(height, width)` gives the mask."""
+def _mask_keys(mask: Mask) -> dict[str, Any]:
     height, width = mask.class_ids.shape
+    return {"name": mask.name, "width": width, "height": height, "labels": list(mask.labels)}
+
+
+def _runs_of(mask: Mask) -> dict[str, np.ndarray]:
+    """In row-major order: `numpy.repeat(class_ids, lengths).reshape(height, width)` gives the mask."""
     flat = mask.class_ids.reshape(-1)
-    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
-    return {
-        "name": mask.name,
-        "width": width,
-        "height": height,
-        "labels": list(mask.labels),
-        "class_ids": flat[ends].tolist(),
-        "lengths": np.diff(ends, prepend=-1).tolist(),
-    }
+    bounds = np.concatenate(([-1], (flat[1:] != flat[:-1]).nonzero()[0], [flat.size - 1]))
+    return {"class_ids": flat[bounds[1:]], "lengths": bounds[1:] - bounds[:-1]}
+
+
+def _mask_json(mask: Mask) -> str:
+    runs = "".join(f',"{key}":[{_listed(values)}]' for key, values in _runs_of(mask).items())
+    return f"{_encode(_mask_keys(mask))[:-1]}{runs}}}"
+
+
+def _listed(numbers: np.ndarray) -> str:
+    """Whole numbers from 0 up, with commas. `json` is eight times slower, and stalls the loop meanwhile."""
+    left = numbers.astype(np.uint32)
+    places = len(str(left.max()))
+    text = np.full((len(left), places + 1), ord(","), np.uint8)
+    for place in reversed(range(places)):
+        higher = left // 10
+        digits = left - 10 * higher + ord("0")
+        text[:, place] = digits if place == places - 1 else digits * (left > 0)
+        left = higher
+    return text.tobytes().translate(None, b"\0")[:-1].decode()

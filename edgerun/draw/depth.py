@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edgerun.draw.palette import coloured
 from edgerun.result import MIN_CONFIDENCE, Depth
 
 _REDDEST_SHARE = 0.1  # of the frame's width, as a disparity. A fixed scale keeps a video from flickering.
@@ -18,7 +19,7 @@ _COLOURS_BGR = np.array(
         *(colorsys.hsv_to_rgb(0.7 * (1 - (step / 254) ** 0.5), 0.9, 255)[::-1] for step in range(255)),
     ],
     np.uint8,
-).reshape(256, 1, 3)
+)
 
 
 def _levels(cv2: Any, depth: Depth) -> np.ndarray:
@@ -26,18 +27,14 @@ def _levels(cv2: Any, depth: Depth) -> np.ndarray:
     return cv2.convertScaleAbs(depth.disparity_px, alpha=gain, beta=1) * (depth.confidence >= MIN_CONFIDENCE)
 
 
-def _coloured(cv2: Any, levels: np.ndarray) -> np.ndarray:
-    return cv2.LUT(cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR), _COLOURS_BGR)
-
-
 def depth_picture(cv2: Any, depth: Depth) -> np.ndarray:
-    return _coloured(cv2, _levels(cv2, depth))
+    return coloured(_levels(cv2, depth), _COLOURS_BGR)
 
 
 def draw_depth(cv2: Any, canvas: np.ndarray, depth: Depth, opacity: float, as_inset: bool) -> None:
     """Over the whole picture, or in its top right corner where a mask's colours fill it."""
     if as_inset:
-        inset = _coloured(cv2, np.ascontiguousarray(_levels(cv2, depth)[::_INSET_SHRINK, ::_INSET_SHRINK]))
+        inset = coloured(_levels(cv2, depth)[::_INSET_SHRINK, ::_INSET_SHRINK], _COLOURS_BGR)
         canvas[: inset.shape[0], -inset.shape[1] :] = inset
     else:
         cv2.addWeighted(canvas, 1 - opacity, depth_picture(cv2, depth), opacity, 0, dst=canvas)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgerun.draw import picture_of
+from edgerun.draw.palette import coloured
 from edgerun.opencv import load_opencv
 from edgerun.result import UNSEEN, Detection, Mask, Result
 
@@ -67,10 +68,10 @@ def resize_mask(mask: Mask, width: int, height: int) -> np.ndarray:
 
 def _tint(cv2: Any, canvas: np.ndarray, mask: Mask, position: int) -> None:
     class_ids = resize_mask(mask, canvas.shape[1], canvas.shape[0])
-    palette = np.roll(_COLOURS_BGR, -position, axis=0).reshape(256, 1, 3)
+    palette = np.roll(_COLOURS_BGR, -position, axis=0)
     for class_id, label in enumerate(mask.labels[:256]):
         palette[class_id] = _SCENERY_BGR.get(label.lower(), palette[class_id])
-    colours = cv2.LUT(cv2.cvtColor(class_ids, cv2.COLOR_GRAY2BGR), palette)
+    colours = coloured(class_ids, palette)
     if len(mask.labels) > 2 and mask.labels[0].lower() != "background":
         cv2.addWeighted(canvas, 1 - MASK_OPACITY, colours, MASK_OPACITY, 0, dst=canvas)
     else:  # class 0 is "none of it", and stays clear

@@ -12,7 +12,7 @@ _HEADER = re.compile(rb"Pf\s+(\d{1,5})\s+(\d{1,5})\s+(-?)[0-9.]+(?:[eE][-+]?\d+)
 
 def encode_pfm(values: np.ndarray) -> bytes:
     height, width = values.shape
-    return b"Pf\n%d %d\n-1.0\n" % (width, height) + values[::-1].astype("<f4", copy=False).tobytes()
+    return b"".join([b"Pf\n%d %d\n-1.0\n" % (width, height), *np.ascontiguousarray(values, "<f4")[::-1]])
 
 
 def decode_pfm(encoded: bytes) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -90,12 +91,28 @@ class PictureKernel:
             call()
 
 
+def layout_of(frame: Frame) -> object:
+    """Equal for frames that one kernel can draw."""
+    return frame.pixels, [(plane.shape, plane.strides, plane.dtype) for plane in frame.planes]
+
+
+class _LastDrawing(threading.local):
+    layout: object = None
+    kernel: PictureKernel
+
+
+_drawing = _LastDrawing()
+
+
 def to_bgr(frame: Frame) -> np.ndarray:
     """The upright picture, as a new array of height x width x 3."""
     width, height = frame.pixels.upright_size
-    kernel = PictureKernel(frame, Placement(width, height, 0, 0, width, height), _plain_canvas(width, height))
+    layout = layout_of(frame)
+    if layout != _drawing.layout:  # planning takes longer than drawing 720p
+        whole = Placement(width, height, 0, 0, width, height)
+        _drawing.kernel, _drawing.layout = PictureKernel(frame, whole, _plain_canvas(width, height)), layout
     picture = np.empty((height, width, 3), np.uint8)
-    kernel(frame, picture)
+    _drawing.kernel(frame, picture)
     return picture
 
 

@@ -7,7 +7,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from edgerun.errors import UserError
-from edgerun.events import SAVED_EVENT, EventFrame
+from edgerun.events import SAVED_EVENT, EventFrame, as_saved
 from edgerun.frame import Frame, Placement
 from edgerun.inputs.events import EventsInput
 from edgerun.kernels.events import CountKernel
@@ -85,7 +85,7 @@ def plain_arrays(frames: Iterator[Frame]) -> Iterator[np.ndarray]:
     for frame in frames:
         assert isinstance(frame, EventFrame)
         for piece in frame.pieces:
-            yield piece.astype(SAVED_EVENT)
+            yield as_saved(piece)
 
 
 PREPROCESSOR = EventPreprocessor

@@ -12,7 +12,7 @@ from edgerun.frame import Frame, Placement, frame_from_array
 from edgerun.inputs.image import ImageInput
 from edgerun.kernels.levels import Canvas
 from edgerun.kernels.library import ELEMENT_TYPES
-from edgerun.kernels.picture import PictureKernel, to_bgr
+from edgerun.kernels.picture import PictureKernel, layout_of, to_bgr
 from edgerun.preprocess.base import Preprocessor
 from edgerun.tensor import TensorSpec
 
@@ -62,11 +62,6 @@ class ImagePreprocessor(Preprocessor):
 
 
 PREPROCESSOR = ImagePreprocessor
-
-
-def layout_of(frame: Frame) -> object:
-    """Equal for frames that one kernel can draw."""
-    return frame.pixels, [(plane.shape, plane.strides, plane.dtype) for plane in frame.planes]
 
 
 def plain_arrays(frames: Iterator[Frame]) -> Iterator[np.ndarray]:

@@ -9,11 +9,11 @@ import numpy as np
 from edgerun.frame import Frame, Placement, frame_from_array
 from edgerun.inputs.stereo import StereoInput
 from edgerun.kernels.levels import Canvas
-from edgerun.kernels.picture import PictureKernel
+from edgerun.kernels.picture import PictureKernel, layout_of
 from edgerun.kernels.warp import WarpKernel
 from edgerun.lens import Lens
 from edgerun.preprocess.base import Preprocessor
-from edgerun.preprocess.image import ImagePreprocessor, layout_of
+from edgerun.preprocess.image import ImagePreprocessor
 from edgerun.stereo import PairPlacement, StereoFrame
 from edgerun.tensor import TensorSpec
 

@@ -21,6 +21,8 @@ from edgerun.sinks.rotation import FolderParts, Limits
 
 _OVERLAY = "overlay.jpg"
 _MASK = "mask.png"
+# IMWRITE_PNG_FILTER and its UP, which older OpenCVs ignore. An enlarged map's rows are much like each other.
+_PNG_ROW_STEPS = (19, 32)
 
 
 class FolderSink(Sink):
@@ -79,8 +81,12 @@ class FolderSink(Sink):
     def _save(self, stem: str, ending: str, picture: np.ndarray) -> None:
         self._endings.add(ending)
         path = self._folder / f"{stem}.{ending}"
-        is_pfm = path.suffix == ".pfm"  # which OpenCV writes only from 4.0
-        encoded = encode_pfm(picture) if is_pfm else self._cv2.imencode(path.suffix, picture)[1]
+        if path.suffix == ".pfm":  # which OpenCV writes only from 4.0
+            encoded = encode_pfm(picture)
+        else:
+            encoded = self._cv2.imencode(
+                path.suffix, picture, _PNG_ROW_STEPS if path.suffix == ".png" else ()
+            )[1]
         with written_whole(path) as draft:
             size_bytes = draft.write_bytes(encoded)
         self._parts.note_file(path.name, size_bytes)

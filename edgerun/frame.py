@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -88,8 +88,8 @@ class Frame:
     # The memory is the driver's, and goes back when the last view of it is dropped. Keep only copies.
     borrowed: bool = False
     sensor: Sensor = COLOUR_CAMERA
-    scene_ns: int | None = field(default=None, init=False)  # as the tracker has it; recordings keep it
-    origin: str | None = field(default=None, init=False)  # set where another edgerun captured it
+    scene_ns: int | None = None  # as the tracker has it; recordings keep it
+    origin: str | None = None  # set where another edgerun captured it
 
     @property
     def views(self) -> tuple[Frame, ...]:

@@ -75,7 +75,8 @@ class StereoFrame(Frame):
     @classmethod
     def of(cls, left: Frame, right: Frame, rig: Rig | None = None) -> StereoFrame:
         own = (left.planes, left.pixels, left.index, left.name, left.capture_ns)
-        return cls(*own, left.borrowed or right.borrowed, STEREO_CAMERA, right, rig)
+        borrowed, origin = left.borrowed or right.borrowed, left.origin or right.origin
+        return cls(*own, borrowed, scene_ns=left.scene_ns, origin=origin, right=right, rig=rig)
 
     @property
     def views(self) -> tuple[Frame, ...]:

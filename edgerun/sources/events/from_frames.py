@@ -50,7 +50,8 @@ class FrameEventSource(EventSource):
             self.rate_hz, time_us = self._pictures.rate_hz, self._time_us(picture)
             frame = self._frame(self._see(picture, time_us), time_us, picture.index)
             if time_us >= self._full_from_us:
-                frame.name, frame.capture_ns, self._has_given_one = picture.name, picture.capture_ns, True
+                frame.name, frame.capture_ns, frame.origin = picture.name, picture.capture_ns, picture.origin
+                self._has_given_one = True
                 return frame
         if not self._has_given_one:
             raise UserError(f"{self._config.uri} has too few pictures to fill one window. Give more.")

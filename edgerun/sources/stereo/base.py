@@ -27,9 +27,9 @@ def joined(left: Frame, right: Frame, calibration: Calibration | None) -> Stereo
             "The left view is {}x{}, but the right one is {}x{}. ".format(*size, *right_size)
             + "Give views of one size; for cameras, set source.size."
         )
-    pair = StereoFrame.of(left, right, calibration.rig_for(size, left.name) if calibration else None)
-    pair.scene_ns, pair.origin = left.scene_ns, left.origin or right.origin
-    return pair
+    if left.origin and right.origin and left.origin != right.origin:
+        raise Fault(f"The left view is {left.origin}, but the right one is {right.origin}. Give one rig's.")
+    return StereoFrame.of(left, right, calibration.rig_for(size, left.name) if calibration else None)
 
 
 class StereoSource(Source):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Callable, Dict, Mapping, Optional, Sequence, Tuple
@@ -20,6 +23,9 @@ FILE_KINDS = ("onnx", "xmodel", "rknn", "engine", "sample", "float", "scales")
 
 VEHICLES = ("sedan", "pickup", "off-road")  # each goes wherever the one before it does
 DISPARITY_STEP = 16  # a matcher searches a multiple of this many pixels
+
+MAX_OUTPUTS, MAX_DECODERS, MAX_CLASSES = 64, 16, 10_000
+MAX_AXES, MAX_OUTPUT_VALUES = 8, 1 << 28
 
 _DIGEST_BLOCKS, _DIGEST_BLOCK_BYTES = 16, 4096
 
@@ -178,12 +184,20 @@ def _find_problem(manifest: Manifest) -> str | None:
         return "name is empty; give the model one."
     if not manifest.decoder:
         return "there is no [[decoder]] table; add one."
+    if len(names) > MAX_OUTPUTS or len(manifest.decoder) > MAX_DECODERS:
+        return f"a model has at most {MAX_OUTPUTS} outputs and {MAX_DECODERS} decoders; remove some."
     if len(set(names)) < len(names):
         return "two [[output]] tables have the same name; remove one."
     for kind in manifest.files:
         if kind not in FILE_KINDS:
             return f"unknown key 'files.{kind}'. {schema.suggest(kind, FILE_KINDS)}"
     for output in manifest.output:
+        if (
+            not 0 < len(output.shape) <= MAX_AXES
+            or functools.reduce(operator.mul, output.shape) > MAX_OUTPUT_VALUES
+        ):
+            limit = f"1 to {MAX_AXES} axes and at most {MAX_OUTPUT_VALUES >> 20} Mi values"
+            return f"an output has {limit}; correct the shape of '{output.name}'."
         if output.range is not None and output.range[0] >= output.range[1]:
             return f"the range of output '{output.name}' must be [lowest, highest], not {list(output.range)}."
     for decoder in manifest.decoder:
@@ -306,7 +320,6 @@ def _match_outputs(declared: Sequence[OutputSpec], outputs: Sequence[TensorSpec]
             if position not in names and output.name not in names.values()
             if _same_shape(output, tensor) and rule(output, tensor)
         ]
-        for position, name in pairs:
-            if sum(position == other[0] or name == other[1] for other in pairs) == 1:
-                names[position] = name
+        uses = Counter(side for pair in pairs for side in pair)
+        names.update((position, name) for position, name in pairs if uses[position] == uses[name] == 1)
     return names

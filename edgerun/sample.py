@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
+from edgerun import npy
 from edgerun.errors import UserError
 from edgerun.tensor import TensorSpec
 
@@ -26,6 +27,7 @@ TOLERANCES = {"float32": 0.05, "float16": 0.2, "int8": 0.65}
 
 _MAX_STORED_VALUES = 1 << 17  # for an output with a grid
 _PROBES = 4096
+_UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 _MAX_GAIN = 1.5  # between a right scale and one that is a bit off
 
 
@@ -49,6 +51,11 @@ _MISTAKES = (
         "with its input in the wrong layout. Compile it again, with the layout that it was exported in.",
     ),
     _Mistake(lambda planes: planes / 255, f"with its input divided by 255 once too often. {_SCALE_ADVICE}"),
+    # An 8-bit model clips its input to the range that it was calibrated on.
+    _Mistake(
+        lambda planes: (planes * 2).clip(planes.min(), planes.max()),
+        f"with its input twice too large. {_SCALE_ADVICE}",
+    ),
 )
 
 
@@ -140,10 +147,8 @@ class Sample:
         """The input's levels, height x width x depth: RGB, for a colour model."""
         if self._picture is not None:
             return self._picture
-        (steps,) = self._read("picture")
         _, depth, height, width = self._package.manifest.input.nchw_shape
-        if steps.shape != (height, width, depth):
-            raise self._unusable(f"its picture is not {width}x{height}, the input's size")
+        steps = self._read("picture", "u1", [(height, width, depth)])
         return steps.cumsum(axis=1, dtype=np.uint8)
 
     def output(self, name: str) -> np.ndarray:
@@ -156,7 +161,7 @@ class Sample:
 
     def check(self, outputs: Sequence[TensorSpec], arrays: Sequence[np.ndarray], precision: str) -> None:
         """Raise UserError unless `arrays` are what the model should give for `picture`."""
-        tolerance = TOLERANCES["int8" if self._read("quantised")[0] else precision]
+        tolerance = TOLERANCES["int8" if self._read("quantised", "?", [()]) else precision]
         tolerance = self._package.manifest.sample_tolerance or tolerance
         for tensor, array in zip(outputs, arrays):
             problem = self._find_problem(tensor, array, tolerance)
@@ -174,8 +179,12 @@ class Sample:
         given = tensor.dequantise(
             _thinned((tensor.as_nchw(array) if len(shape) == 4 else array).reshape(shape))
         )
-        parts = ("mistaken", "is_probability", "yardsticks")
-        mistaken, is_probability, yardsticks = self._read(*(f"{tensor.name}/{part}" for part in parts))
+        probed = [(rows, min(_PROBES, expected.size)) for rows in range(1, len(_MISTAKES) + 1)]
+        mistaken = self._read(f"{tensor.name}/mistaken", "<f2", probed)
+        is_probability = self._read(f"{tensor.name}/is_probability", "?", [_by_channel(expected).shape[:1]])
+        yardsticks = self._read(f"{tensor.name}/yardsticks", "<f8", [(2,)])
+        if not (yardsticks > 0).all():
+            raise self._unusable("its yardsticks are damaged")
         excess = given - expected
         np.abs(excess, out=excess)
         excess -= tensor.scale / 2 if tensor.quantised else 0.0  # its own rounding is no error
@@ -196,18 +205,28 @@ class Sample:
     def _values(self, name: str) -> np.ndarray:
         if name in self._values_by_name:
             return self._values_by_name[name]
-        (values,) = self._read(f"{name}/values")
-        if name not in self._shapes or values.shape != _thinned(np.broadcast_to(0, self._shapes[name])).shape:
-            raise self._unusable(f"its output '{name}' is not the one that the package declares")
-        return values.astype(np.float32)
+        shapes = [_thinned(np.broadcast_to(0, self._shapes[name])).shape] if name in self._shapes else []
+        return self._read(f"{name}/values", "<f2", shapes).astype(np.float32)
 
-    def _read(self, *keys: str) -> list[np.ndarray]:
+    def _read(self, key: str, dtype: str, shapes: Sequence[tuple[int, ...]]) -> np.ndarray:
+        """Nothing is unpacked but an array of the size that the package implies."""
         try:
-            with self._package.file("sample").open("rb") as file:
-                archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-                return [archive[key] for key in keys]
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            with zipfile.ZipFile(self._package.file("sample")) as archive:
+                member = archive.getinfo(f"{key}.npy")
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError("NumPy did not write it")
+                with archive.open(member) as file:
+                    header = npy.read_header(file)
+                    if header.shape not in shapes or header.dtype != dtype:
+                        raise ValueError(
+                            f"its {key} {list(header.shape)} is not the one that the package declares"
+                        )
+                    array = npy.read_data(file, header)
+        except _UNREADABLE as error:
             raise self._unusable(str(error)) from None
+        if not np.isfinite(array).all():
+            raise self._unusable(f"its {key} holds values that are not numbers")
+        return array
 
     def _unusable(self, cause: str) -> UserError:
         return UserError(f"Cannot use {self._package.file('sample')}: {cause}. Import the model again.")

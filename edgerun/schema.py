@@ -17,6 +17,7 @@ import tomli
 from edgerun.errors import UserError
 
 MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 32  # of tables and lists, one inside another
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ def read_toml(path: Path) -> dict[str, Any]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise UserError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB; give a TOML file.")
-        return tomli.loads(content.decode("utf-8-sig"))
+        return _parse(content.decode("utf-8-sig"))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -48,13 +49,24 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid TOML: {error}. Correct that place.") from None
 
 
+def _parse(text: str) -> dict[str, Any]:
+    table = tomli.loads(text)
+    level: list[Any] = [table]
+    for _ in range(MAX_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, (dict, list))]
+    if level:
+        raise ValueError(f"it nests tables or lists over {MAX_DEPTH} deep")
+    return table
+
+
 def parse_assignment(text: str) -> tuple[str, Any]:
     """Split `--set`'s KEY=VALUE. The value is TOML, or else plain text, since shells eat quotes."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise UserError(f"--set {text}: write KEY=VALUE, such as --set source.size=[1280,720].")
     try:
-        return key.strip(), tomli.loads(f"value = {value}")["value"]
+        return key.strip(), _parse(f"value = {value}")["value"]
     except (ValueError, RecursionError):
         return key.strip(), value
 
@@ -62,6 +74,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 def assign(table: dict[str, Any], dotted_key: str, value: Any) -> None:
     """Set `a.b` in nested tables. In a list of tables `a.b` sets every one, and `a.0.b` the first."""
     key, _, rest = dotted_key.partition(".")
+    if rest.count(".") >= MAX_DEPTH:
+        raise UserError(f"The key {key}... has over {MAX_DEPTH} parts. Give one such as source.size.")
     if not rest:
         table[key] = value
         return

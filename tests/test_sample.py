@@ -66,6 +66,7 @@ def test_the_tolerance_suits_the_precision_and_can_be_set(package):
     [
         (PLANES[::-1], "red and blue swapped"),
         (PLANES * 2, "twice too large"),
+        ((PLANES * 2).clip(0, 1), "twice too large"),
         (PLANES / 2, "half its scale"),
         (PLANES / 255, "once too often"),
         ((PICTURE / 255).reshape(PLANES.shape), "wrong layout"),

@@ -59,7 +59,7 @@ def find_heads(spec: DecoderSpec, outputs: Sequence[Output], size: tuple[int, in
 
 def grid_of(tensor: TensorSpec, size: tuple[int, int]) -> tuple[int, int] | None:
     """The tensor's columns and rows, if one stride divides an input of `size` into them."""
-    if len(tensor.shape) not in (4, 5):
+    if len(tensor.shape) not in (4, 5) or tensor.shape[0] != 1:
         return None
     rows, columns = tensor.nchw_shape[2:4]
     # Networks round the size of a grid up or down, so each axis allows a range of strides.

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from edgerun.errors import UserError
+from edgerun.package import MAX_CLASSES
 
 
 def labels_for(classes: int, labels: tuple[str, ...]) -> tuple[str, ...]:
     """`labels`, or numbers where there are none."""
+    if classes > MAX_CLASSES:
+        raise UserError(f"it finds {classes} classes, and the limit is {MAX_CLASSES}. Check the preset.")
     if labels and len(labels) != classes:
         raise UserError(
             f"it finds {classes} classes, and there are {len(labels)} labels. "

@@ -20,7 +20,7 @@ class ImageInput(ModelInput):
     channels: str = setting("rgb", choices=("rgb", "bgr"))
     fit: str = setting("letterbox", choices=("letterbox", "letterbox-corner", "stretch"))
     # The model takes (pixel - mean) / std, with pixel in 0..255, in the order of `channels`.
-    mean: Tuple[float, float, float] = (0.0, 0.0, 0.0)
+    mean: Tuple[float, float, float] = setting((0.0, 0.0, 0.0), within=(-1e9, 1e9))
     std: Tuple[float, float, float] = setting((255.0, 255.0, 255.0), within=(1e-6, 1e9))
     pad: int = setting(114, within=(0, 255))
     kind: str = setting("image", choices=("image",))

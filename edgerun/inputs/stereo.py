@@ -16,7 +16,7 @@ class StereoInput(ModelInput):
 
     size: Tuple[int, int] = setting(within=(1, 4096))  # of one view
     channels: str = setting("rgb", choices=("rgb", "bgr"))
-    mean: Tuple[float, float, float] = (0.0, 0.0, 0.0)
+    mean: Tuple[float, float, float] = setting((0.0, 0.0, 0.0), within=(-1e9, 1e9))
     std: Tuple[float, float, float] = setting((255.0, 255.0, 255.0), within=(1e-6, 1e9))
     kind: str = setting("stereo", choices=("stereo",))
 

@@ -10,6 +10,7 @@ from edgerun.config.runner import RunnerSettings
 from edgerun.errors import Fault, UserError
 from edgerun.package import Package
 from edgerun.runners.base import Runner
+from edgerun.runners.onnx_check import self_contained_onnx
 from edgerun.tensor import TensorSpec
 
 _DTYPES = {"float": "float32", "double": "float64"}
@@ -22,7 +23,7 @@ def keep_arithmetic(options: Any) -> None:
 
 
 def _open_session(package: Package, threads: int) -> Any:
-    path = package.file("onnx")
+    path = self_contained_onnx(package)
     try:
         import onnxruntime
     except ImportError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,17 @@ from edgerun.tensor import TensorSpec
 
 _HEADER = struct.Struct("<8sQQ")  # magic, format, length of the payload; then a length and JSON
 _LAST_FIRST_GENERATION_FORMAT = 2
+MAX_NOTES_BYTES = 16 << 20
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    OSError,
+    struct.error,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,34 +36,29 @@ log = logging.getLogger(__name__)
 class RknnFile:
     path: Path
     format: int
-    notes: dict[str, Any]  # the first generation's JSON; empty for toolkit2's files
+    # Only the first generation's files tell the rest.
+    notes: dict[str, Any] = field(default_factory=dict)
+    toolkit: str = "rknn-toolkit2"
+    size: tuple[int, ...] | None = None  # of the input
+    built_in: dict[str, Any] = field(default_factory=dict)  # the keys of [input] that it fixes
 
     def mismatch(self, runtime: str) -> str:
         """Both sides of a model that a runtime turned down."""
-        chips = ", ".join(self.notes.get("target_platform", ["an unnamed chip"]))
-        toolkit = f"rknn-toolkit {self.notes.get('version')} for {chips}" if self.notes else "rknn-toolkit2"
         chip = (device_tree_names() or ["a machine with no device tree"])[-1]
-        return f"{self.path} (format {self.format}) was made by {toolkit}; this is {chip} with {runtime}."
+        return (
+            f"{self.path} (format {self.format}) was made by {self.toolkit}; this is {chip} with {runtime}."
+        )
 
     def check_input(self, input: ModelInput) -> None:
         """rknn-toolkit-lite takes an array of any size, and no runtime knows what the package expects."""
         wanted = require_image(input, "The RKNN runtime")
-        input_ids = [
-            link["right_tensor_id"] for link in self.notes.get("graph", ()) if link["left"] == "input"
-        ]
-        if not input_ids:
-            return
-        tensors = {tensor["tensor_id"]: tensor for tensor in self.notes["norm_tensor"]}  # in no fixed order
-        sizes = tensors[input_ids[0]]["size"]  # innermost axis first
-        size = tuple(sizes[1:3] if sizes[0] == 3 else sizes[:2])
-        if size != wanted.size:
+        if self.size is not None and self.size != wanted.size:
             raise UserError(
-                f"{self.path} takes pictures of {list(size)}, but the package says {list(wanted.size)}. "
+                f"{self.path} takes pictures of {list(self.size)}, but the package says {list(wanted.size)}. "
                 "Convert the model at that size, or import it with --set input.size=[W,H]."
             )
-        channels = "bgr" if self.notes.get("reorder") == [2, 1, 0] else "rgb"
-        built_in = (self.notes.get("mean_value"), self.notes.get("std_value"), channels)
-        if built_in[1] and not _same_normalisation(built_in, wanted):
+        built_in = [self.built_in.get(key) for key in ("mean", "std", "channels")]
+        if "std" in self.built_in and not _same_normalisation(built_in, wanted):
             log.warning(
                 "%s has mean %s, std %s and %s order built in, and only those apply; the package says "
                 "%s, %s and %s. If the package is right, convert the model again.",
@@ -67,14 +73,28 @@ def read_rknn_file(path: Path) -> RknnFile:
             if not magic.startswith(b"RKNN"):
                 raise ValueError("it does not begin with RKNN")
             if version > _LAST_FIRST_GENERATION_FORMAT:
-                return RknnFile(path, version, {})
+                return RknnFile(path, version)
             file.seek(_HEADER.size + payload_bytes)
             (notes_bytes,) = struct.unpack("<Q", file.read(8))
-            return RknnFile(path, version, json.loads(file.read()[:notes_bytes]))
-        except (ValueError, OverflowError, OSError, struct.error) as error:
+            return _described(path, version, json.loads(file.read(min(notes_bytes, MAX_NOTES_BYTES))))
+        except _DAMAGE as error:
             raise UserError(
                 f"{path} is cut short or is not a .rknn model ({error}). Copy it again."
             ) from None
+
+
+def _described(path: Path, version: int, notes: dict[str, Any]) -> RknnFile:
+    chips = ", ".join(notes.get("target_platform", ["an unnamed chip"]))
+    input_ids = [link["right_tensor_id"] for link in notes.get("graph", ()) if link["left"] == "input"]
+    size = None
+    if input_ids:
+        tensors = {tensor["tensor_id"]: tensor for tensor in notes["norm_tensor"]}  # in no fixed order
+        sizes = [int(length) for length in tensors[input_ids[0]]["size"]]  # innermost axis first
+        size = tuple(sizes[1:3] if sizes[0] == 3 else sizes[:2])
+    built_in: dict[str, Any] = {"channels": "bgr" if notes.get("reorder") == [2, 1, 0] else "rgb"}
+    if notes.get("std_value"):
+        built_in.update({key: [float(each) for each in notes[f"{key}_value"]] for key in ("mean", "std")})
+    return RknnFile(path, version, notes, f"rknn-toolkit {notes.get('version')} for {chips}", size, built_in)
 
 
 def raw_pixel_input(name: str, width: int, height: int) -> TensorSpec:
@@ -82,7 +102,7 @@ def raw_pixel_input(name: str, width: int, height: int) -> TensorSpec:
     return TensorSpec(name, (1, height, width, 3), "uint8", "nhwc", takes_raw_pixels=True)
 
 
-def _same_normalisation(built_in: tuple[Any, Any, str], wanted: ImageInput) -> bool:
+def _same_normalisation(built_in: list[Any], wanted: ImageInput) -> bool:
     mean, std, channels = built_in
     pairs = zip([*mean, *std], [*wanted.mean, *wanted.std])
     return channels == wanted.channels and all(abs(ours - theirs) < 0.01 for ours, theirs in pairs)

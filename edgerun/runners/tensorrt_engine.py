@@ -15,8 +15,10 @@ from edgerun.catalogue import cache_folder
 from edgerun.config.runner import RunnerConfig, RunnerSettings
 from edgerun.errors import UserError
 from edgerun.files import written_whole
+from edgerun.npy import map_array
 from edgerun.package import Package
 from edgerun.runners.cuda import Buffer, Gpu
+from edgerun.runners.onnx_check import self_contained_onnx
 
 MIN_CALIBRATION_FRAMES = 16
 
@@ -46,7 +48,7 @@ class Engines:
             # An engine does not tell its precision, so assume the coarsest unless the config does.
             return self._load_own(package.file("engine")), _PRECISIONS[settings.config.precision or "int8"]
         package.require_scheme("symmetric")
-        model = package.file("onnx").read_bytes()
+        model = self_contained_onnx(package).read_bytes()
         shape = package.manifest.input.nchw_shape
         precision, calibration = _choose_precision(model, shape, settings.config)
         digest = hashlib.sha256(model + repr(shape).encode())
@@ -142,8 +144,8 @@ def _choose_precision(
 
 def _read_calibration(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     try:
-        frames = np.lib.format.open_memmap(str(path), mode="r")
-    except (OSError, ValueError) as error:
+        frames = map_array(path)
+    except (OSError, EOFError, ValueError) as error:
         raise UserError(f"Cannot read calibration frames from {path}: {error}. {_MAKE_CALIBRATION}") from None
     fits = frames.dtype == np.float32 and frames.shape[1:] == shape[1:] and frames.flags.c_contiguous
     if not fits or len(frames) < MIN_CALIBRATION_FRAMES:

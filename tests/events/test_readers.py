@@ -107,6 +107,20 @@ def test_the_zeros_that_a_loss_of_power_leaves_are_no_events(encoding, chunk_byt
     assert f"after 600 whole events, which end at byte {len(content)}" in caplog.text
 
 
+@pytest.mark.parametrize("chunk_bytes", [50, 700, 1 << 20])
+@pytest.mark.parametrize("hole_bytes", [512, 40_000])
+@pytest.mark.parametrize("encoding", ["evt2", "evt3", "dat"])
+def test_a_stretch_of_zeros_within_a_recording_is_damage_and_gives_no_events(
+    encoding, hole_bytes, chunk_bytes
+):
+    before, read = encode(encoding, EVENTS[:300]), []
+    content = before + bytes(hole_bytes) + encode(encoding, EVENTS)[len(before) :]
+    with pytest.raises(UserError, match=f"zeros at byte {len(before)},"):
+        for events in Recording(io.BytesIO(content), "it", None, chunk_bytes):
+            read += events.tolist()
+    assert read == EVENTS[:300].tolist()
+
+
 @pytest.mark.parametrize("position", [0, 1, 2, 3, 4, 5, 300, 595, 596, 597, 598, 599])
 @pytest.mark.parametrize(("encoding", "field"), [("evt2", "x"), ("evt3", "y"), ("npy", "x"), ("aedat4", "y")])
 def test_an_event_outside_the_sensor_is_named(encoding, field, position):

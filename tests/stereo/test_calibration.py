@@ -178,7 +178,7 @@ def test_a_baseline_in_another_unit_is_given_in_metres(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"", "none of the keys"),
+        (b"", "is empty"),
         (b"\x89PNG\0\xff", "none of the keys"),
         (b"<opencv_storage><K1>", "XML is broken"),
         (b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "entities"),

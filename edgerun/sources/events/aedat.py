@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
 from edgerun.errors import UserError
 from edgerun.events import EVENT, NO_EVENTS
+from edgerun.formats.xml import parse_xml
 from edgerun.sources.events.encoding import MAX_HEADER_BYTES, Encoding, Incomplete, Malformed
 
 MAGIC = b"#!AER-DAT"
@@ -51,7 +51,7 @@ def _event_stream(description: bytes) -> tuple[int, tuple[int, int] | None]:
     """The id of the one stream of events, and its sensor's size."""
     streams = [
         node
-        for node in ElementTree.fromstring(description).iterfind("node[@name='outInfo']/node")
+        for node in parse_xml(description).iterfind("node[@name='outInfo']/node")
         if node.findtext("attr[@key='typeIdentifier']") == "EVTS"
     ]
     if len(streams) != 1:
@@ -80,7 +80,7 @@ class Aedat(Encoding):
             # An index follows the packets, unless the recorder was stopped before it could say where.
             self._index_position = _number(header, "<q", table) if table else -1
             self._stream, self.size = _event_stream(_vector(header, 2, 1))
-        except (struct.error, ElementTree.ParseError, ValueError, LookupError):
+        except (struct.error, ValueError):
             raise Malformed(_DAMAGED_HEADER) from None
         if compression >= len(_CODECS):
             raise Malformed(f"has the unknown compression {compression}. Save it with LZ4 or Zstandard.")
@@ -102,7 +102,7 @@ class Aedat(Encoding):
         ):
             stream, size_bytes = _PACKET.unpack_from(view, used)
             end = used + _PACKET.size + size_bytes
-            if size_bytes > MAX_PACKET_BYTES:
+            if not 0 < size_bytes <= MAX_PACKET_BYTES:
                 raise self._damaged()
             if end > len(view):
                 break

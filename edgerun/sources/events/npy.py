@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import io
-import tokenize
 
 import numpy as np
 
+from edgerun import npy
 from edgerun.events import make_events
 from edgerun.sources.events.encoding import Encoding, Incomplete, Malformed
 
-MAGIC = b"\x93NUMPY"
+MAGIC = npy.MAGIC
 _SPELLINGS = {
     "t": ("t", "ts", "timestamp"),
     "x": ("x",),
@@ -23,19 +23,17 @@ _WANTED = "Save a structured array with the fields t (whole microseconds), x, y 
 
 class Npy(Encoding):
     def __init__(self, head: bytes, _ended: bool) -> None:
-        first_version = head[6:7] == b"\x01"
-        start = 10 if first_version else 12
-        self.header_bytes = start + int.from_bytes(head[8:start], "little")
-        if len(head) < self.header_bytes:
-            raise Incomplete
-        read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+        file = io.BytesIO(head)
         try:
-            shape, _, self._dtype = read(io.BytesIO(head[8:]))
-        except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
-            raise Malformed("has a damaged .npy header. Save it again.") from None
+            shape, _, self._dtype = npy.read_header(file)
+        except EOFError:
+            raise Incomplete from None
+        except ValueError as error:
+            raise Malformed(f"cannot be read: {error}. {_WANTED}") from None
+        self.header_bytes = file.tell()
         names = {name.lower(): name for name in self._dtype.names or () if self._dtype[name].kind in "biuf"}
         self._names = [next((names[n] for n in each if n in names), None) for each in _SPELLINGS.values()]
-        if len(shape) != 1 or shape[0] < 0 or not all(self._names) or self._dtype.hasobject:
+        if len(shape) != 1 or not all(self._names):
             raise Malformed(f"holds {self._dtype} {list(shape)}, not events. {_WANTED}")
         self._left = shape[0]
 

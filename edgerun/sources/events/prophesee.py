@@ -23,7 +23,7 @@ _NAMES: dict[str, Callable[[], Words]] = {
     "evt3": Evt3Words,
 }
 _DAT_TYPES, _DAT_EVENT_BYTES = (0x00, 0x0C), 8  # Event2d and EventCD
-_BLANK_WORDS = 64  # no pixel fires so often in a row
+HOLE_BYTES = 512  # of zeros: a disk's sector. No sensor repeats one word so often
 
 
 def _read_lines(head: bytes, ended: bool) -> tuple[dict[str, str], int]:
@@ -68,6 +68,7 @@ class Prophesee(Encoding):
         if not stated:
             self._pass_dat_type(head[self.header_bytes : self.header_bytes + 2])
         self._words = _NAMES[stated]() if stated else DatWords()
+        self._position = self.header_bytes
 
     def _pass_dat_type(self, two_bytes: bytes) -> None:
         if len(two_bytes) < 2:
@@ -80,16 +81,31 @@ class Prophesee(Encoding):
         self.header_bytes += 2
 
     def decode(self, data: np.ndarray) -> tuple[np.ndarray, int]:
-        """Zeros are events only once another word follows: a file ends in them after a loss of power."""
+        """Zeros count only once another word follows: a file ends in them after a loss of power."""
         word = self._words.word
         count = min(len(data) // word.itemsize, MAX_WORDS)
         words = data[: count * word.itemsize].view(word)
-        if count and not words.item(-1) and self._words.zero_is_an_event:
+        if count and not words.item(-1):
             words = words[: np.flatnonzero(words).max(initial=-1) + 1]
-            if not len(words) and count > _BLANK_WORDS:
+            if not len(words) and count * word.itemsize >= HOLE_BYTES:
                 self.blank_bytes += (count - 1) * word.itemsize
                 return NO_EVENTS, (count - 1) * word.itemsize
         if not len(words):
             return NO_EVENTS, 0
-        self.blank_bytes, (events, used) = 0, self._words.decode(words)
+        whole = _before_hole(words)
+        if self.blank_bytes or not whole:
+            raise Malformed(
+                f"has a stretch of zeros at byte {self._position}, where its events were lost. "
+                "Copy it again, or cut it there."
+            )
+        events, used = self._words.decode(words[:whole])
+        self._position += used * word.itemsize
         return events, used * word.itemsize
+
+
+def _before_hole(words: np.ndarray) -> int:
+    """How many words come before a stretch of zeros. One of the samples would lie in it."""
+    if words[: len(words) // 4 * 4].view(np.uint64)[:: HOLE_BYTES // 8 - 4].all():
+        return len(words)
+    start = (words == 0).tobytes().find(b"\1" * (HOLE_BYTES // words.itemsize))
+    return len(words) if start < 0 else start

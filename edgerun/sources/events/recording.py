@@ -54,7 +54,7 @@ class Recording:
         """The next events, which may be none and are good until the next call; None at the end."""
         try:
             if self._encoding is None:
-                self._fill(min(self._chunk_bytes, _HEADER_CHUNK_BYTES))
+                self._fill(min(self._chunk_bytes, max(self._end, _HEADER_CHUNK_BYTES)))
                 self._read_header()
                 return NO_EVENTS
             events, used = self._encoding.decode(self._data[self._start : self._end])
@@ -103,7 +103,9 @@ class Recording:
                 raise Incomplete
             encoding = kinds[0][1](head, self._ended)
         except Incomplete:
-            if self._ended or len(head) > MAX_HEADER_BYTES:
+            if len(head) >= MAX_HEADER_BYTES:
+                raise Malformed(f"has a header of over {MAX_HEADER_BYTES >> 20} MiB. Shorten it.") from None
+            if self._ended:
                 problem = f"breaks off in its header, at byte {len(head)}" if head else "is empty"
                 raise Malformed(f"{problem}. Copy or record it again.") from None
             if self.starved and head.startswith(prophesee.MAGIC):

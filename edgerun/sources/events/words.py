@@ -37,7 +37,6 @@ class _Counter:
 
 class Words(ABC):
     word: np.dtype
-    zero_is_an_event = True
 
     @abstractmethod
     def decode(self, words: np.ndarray) -> tuple[np.ndarray, int]:
@@ -90,7 +89,7 @@ class Evt2Words(Words):
 
 
 class Evt3Words(Words):
-    word, zero_is_an_event = np.dtype("<u2"), False
+    word = np.dtype("<u2")
 
     def __init__(self) -> None:
         self._kernel, self._time = Evt3Kernel(), _Counter(12)

@@ -9,8 +9,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from edgerun.errors import UserError
+from edgerun.formats.xml import parse_xml
+from edgerun.inputs.mosaic import MAX_BANDS
 
 MAX_FILE_BYTES = 16 << 20
+_MAX_COEFFICIENT = 1e9
 _LONE_CORRECTION = "custom"  # version 0 has one matrix, with no name
 
 
@@ -34,11 +37,13 @@ def read_calibration(path: Path) -> Calibration:
     )
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES)
-        return _parse(ElementTree.fromstring(content.lstrip(b" \t\r\n")))
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
+        return _parse(parse_xml(content))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check source.calibration.") from None
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+    except ValueError as error:
         raise UserError(f"Cannot use {path}: {error}. {advice}") from None
 
 
@@ -83,7 +88,14 @@ def _peaks(band: ElementTree.Element) -> tuple[float, ...]:
     if not peaks:
         raise ValueError("a band has no peak")
     peaks.sort(key=lambda peak: -float(peak.findtext("contribution") or _text(peak, "QE")))
-    return tuple(float(_text(peak, "wavelength_nm")) for peak in peaks)
+    return tuple(map(_wavelength_nm, peaks))
+
+
+def _wavelength_nm(element: ElementTree.Element) -> float:
+    wavelength_nm = float(_text(element, "wavelength_nm"))
+    if not 1 <= wavelength_nm <= 1e6:  # NaN would seem near to any of a model's bands
+        raise ValueError(f"it gives a wavelength of {wavelength_nm:g} nm")
+    return wavelength_nm
 
 
 def _corrections(root: ElementTree.Element, count: int) -> dict[str, Correction]:
@@ -96,11 +108,13 @@ def _corrections(root: ElementTree.Element, count: int) -> dict[str, Correction]
         found[_LONE_CORRECTION] = lone, "custom_spectral_correction/data"
     corrections = {}
     for name, (bands, numbers) in found.items():
+        if len(bands) > MAX_BANDS:
+            raise ValueError(f"the correction '{name}' has over {MAX_BANDS} bands")
         rows = [
             [float(number) for number in _text(band, numbers).replace(",", " ").split()] for band in bands
         ]
-        if {len(row) for row in rows} != {count} or not np.isfinite(rows).all():
+        if {len(row) for row in rows} != {count} or not (np.abs(rows) < _MAX_COEFFICIENT).all():
             raise ValueError(f"the correction '{name}' does not have {count} numbers in each row")
-        wavelengths = tuple(float(_text(band, "wavelength_nm")) for band in bands)
+        wavelengths = tuple(map(_wavelength_nm, bands))
         corrections[name] = Correction(wavelengths, np.array(rows, np.float32))
     return corrections

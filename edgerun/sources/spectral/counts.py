@@ -8,6 +8,7 @@ import numpy as np
 
 from edgerun.errors import Fault
 from edgerun.frame import MAX_SIDE_PX
+from edgerun.npy import map_array
 from edgerun.opencv import load_opencv
 
 COUNT_SUFFIXES = (".bin", ".png", ".tif", ".tiff", ".pgm")
@@ -49,7 +50,7 @@ def read_counts(path: Path, size: tuple[int, int]) -> np.ndarray:
 
 def _read_array(path: Path) -> np.ndarray:
     try:
-        return np.array(np.lib.format.open_memmap(str(path), "r"))
+        return np.array(map_array(path))
     except (ValueError, EOFError):
         raise Fault(f"{path} is cut short, or is not a NumPy array of numbers") from None
 

@@ -9,11 +9,11 @@ import codecs
 import re
 from pathlib import Path
 from typing import Iterator
-from xml.etree import ElementTree
 
 import numpy as np
 
 from edgerun.errors import UserError
+from edgerun.formats.xml import parse_xml
 
 MAX_FILE_BYTES = 1 << 20
 _MAX_MAGNITUDE = 1e9
@@ -69,21 +69,15 @@ def _read(path: Path) -> Iterator[tuple[str, str]]:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check source.calibration.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise ValueError(f"{path.name} is over {MAX_FILE_BYTES >> 20} MiB")
+    if not 0 < len(content) <= MAX_FILE_BYTES:
+        raise ValueError(f"{path.name} is empty or over {MAX_FILE_BYTES >> 20} MiB")
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if is_wide else "utf-8-sig", "replace")
-    return _xml_entries(text.strip()) if text.lstrip().startswith("<") else _line_entries(text)
+    return _xml_entries(text) if text.lstrip().startswith("<") else _line_entries(text)
 
 
 def _xml_entries(text: str) -> Iterator[tuple[str, str]]:
-    if "<!ENTITY" in text:
-        raise ValueError("it declares XML entities")
-    try:
-        root = ElementTree.fromstring(text)
-    except ElementTree.ParseError as error:
-        raise ValueError(f"its XML is broken ({error})") from None
-    for element in root:
+    for element in parse_xml(text):
         yield element.tag, element.findtext("data") or element.text or ""
 
 

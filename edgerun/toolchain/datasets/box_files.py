@@ -7,12 +7,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from edgerun.errors import UserError
+from edgerun.formats.xml import parse_xml
+from edgerun.package import MAX_CLASSES
 from edgerun.toolchain.datasets.detection import DIFFICULT, OBJECT, Box, check_size, numbers
-from edgerun.toolchain.datasets.files import numbered_lines
+from edgerun.toolchain.datasets.files import numbered_lines, read_label_file
 
 _KITTI_COLUMNS = 15
 _SLACK = 0.01  # tools round shares of the image a little past its edge
-_MOST_CLASSES = 10_000
 _VOC_FLAGS = {"": OBJECT, "0": OBJECT, "false": OBJECT, "1": DIFFICULT, "true": DIFFICULT}
 
 
@@ -45,7 +46,7 @@ def read_yolo(path: Path, size: tuple[int, int], names: Sequence[str] | None) ->
                 f"{place}: a YOLO label is 'class x y width height' with spaces between, not {line[:60]!r}."
             )
         class_id, *shares = numbers(words, place)
-        count = len(names) if names else _MOST_CLASSES
+        count = len(names) if names else MAX_CLASSES
         if not class_id.is_integer() or not 0 <= class_id < count:
             raise UserError(f"{place}: the class id {words[0]} is unknown. Give one from 0 to {count - 1}.")
         if not all(-_SLACK <= share <= 1 + _SLACK for share in shares):
@@ -61,8 +62,8 @@ def read_yolo(path: Path, size: tuple[int, int], names: Sequence[str] | None) ->
 
 def read_voc(path: Path, image: Path, size: tuple[int, int]) -> list[Box]:
     try:
-        root = ElementTree.parse(path).getroot()
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        root = parse_xml(read_label_file(path))
+    except ValueError as error:
         raise UserError(f"{path} is not valid XML: {error}. Correct that place.") from None
     if root.tag != "annotation":
         raise UserError(

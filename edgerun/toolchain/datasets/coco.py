@@ -52,7 +52,7 @@ def _open(path: Path, folder: Path, split: str) -> DetectionSet:
 
 
 def _read(table: Any, path: Path, folder: Path, split: str) -> DetectionSet:
-    names = dict(sorted((int(category["id"]), category["name"].strip()) for category in table["categories"]))
+    names = dict(sorted((int(category["id"]), _name(category)) for category in table["categories"]))
     if not table["images"]:
         raise UserError(f"{path} lists no images. Export the labels again.")
     homes = [folder / split, folder / "images" / split, folder / "images", folder / "data", folder]
@@ -65,7 +65,7 @@ def _read(table: Any, path: Path, folder: Path, split: str) -> DetectionSet:
         if entry["id"] in frames:
             raise UserError(f"{path} has two images with the id {entry['id']}. Give each its own.")
         frame = frames[entry["id"]] = Labelled(image, image_size(image), [])
-        stated = numbers([entry.get("width") or 0, entry.get("height") or 0], str(path))
+        stated = numbers([entry.get("width") or 0, entry.get("height") or 0], f"{path}, {image.name}")
         check_size(stated, image, frame.size, str(path))
     for position, entry in enumerate(table["annotations"], 1):
         place = f"{path}, annotation {entry.get('id', position)}"
@@ -78,6 +78,12 @@ def _read(table: Any, path: Path, folder: Path, split: str) -> DetectionSet:
     raw_order = [names.get(raw, VOID) for raw in range(min(max(names) + 1, _MOST_RAW_IDS))]
     classes = Classes("the data set", names, orders=[list(names.values()), raw_order])
     return DetectionSet(list(frames.values()), classes)
+
+
+def _name(category: Any) -> str:
+    if not (isinstance(category["name"], str) and category["name"].strip()):
+        raise ValueError(f"the category {category['id']} has no name")
+    return category["name"].strip()
 
 
 def _box(entry: Any, label: str, place: str) -> Box:

@@ -13,6 +13,7 @@ from edgerun.toolchain.datasets.classes import Classes, is_void, plain
 
 # A detection on a difficult object, or anywhere inside a region, counts neither for nor against.
 OBJECT, DIFFICULT, REGION = "object", "difficult", "region"
+_MAX_BOX_PX = 1 << 20
 
 
 class Box(NamedTuple):
@@ -65,6 +66,7 @@ class DetectionSet:
         if (
             not (left <= right and top <= bottom and left <= size[0] and top <= size[1])
             or min(right, bottom) < 0
+            or max(right - left, bottom - top) > _MAX_BOX_PX
         ):
             raise UserError(
                 f"{box.place}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) is inside out, or "

@@ -20,6 +20,7 @@ from edgerun.toolchain.importing.labels import read_labels
 
 T = TypeVar("T")
 
+MAX_LABEL_BYTES = 64 << 20
 CLASS_FILES = ("classes.txt", "labels.txt", "*.names")
 IMAGE_FOLDERS = ("images", "imgs", "image", "img", "JPEGImages", "image_2", "701_StillsRaw_full")
 LABEL_FOLDERS = ("labels", "masks", "annotations", "label", "mask", "label_2", "LabeledApproved_full")
@@ -101,10 +102,19 @@ def find_class_names(*folders: Path) -> list[str] | None:
     return next(map(read_labels, paths), None)
 
 
+def read_label_file(path: Path) -> bytes:
+    """An empty one says that there is nothing to see."""
+    with path.open("rb") as file:
+        content = file.read(min(path.stat().st_size, MAX_LABEL_BYTES) + 1)
+    if len(content) > MAX_LABEL_BYTES:
+        raise UserError(f"{path} is over {MAX_LABEL_BYTES >> 20} MiB. Check that it is a label or a list.")
+    return content
+
+
 def numbered_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = read_label_file(path).decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]

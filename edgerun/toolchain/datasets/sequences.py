@@ -45,6 +45,8 @@ def _read_labels(path: Path) -> dict[float, list[Box]]:
             )
         frame, left, top, right, bottom = numbers([words[0], *words[6:10]], place)
         boxes[frame].append(Box(_OTHER_NAMES.get(words[2], words[2]), (left, top, right, bottom), place))
+    if not boxes:  # as a failed export leaves it; every detection in the drive would count as false
+        raise UserError(f"{path} is empty. Export it again, or remove its sequence.")
     return boxes
 
 

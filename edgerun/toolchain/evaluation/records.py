@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from edgerun.errors import UserError
 from edgerun.formats.records import mask_of, parsing, read_tables
+from edgerun.package import MAX_CLASSES
 from edgerun.result import OK, Detection
 from edgerun.toolchain.datasets import Dataset
 from edgerun.toolchain.datasets.files import and_others
 from edgerun.toolchain.evaluation.answers import Answer, Answers
-
-_MOST_CLASSES = 10_000
 
 
 class _Record(NamedTuple):
@@ -124,7 +123,7 @@ def _parse(place: str, table: dict[str, Any]) -> _Record:
 
 def _detection(entry: Any) -> Detection:
     class_id, score, (left, top, right, bottom) = int(entry["class_id"]), entry["score"], entry["xyxy"]
-    sane = 0 <= class_id < _MOST_CLASSES and 0 <= score <= 1 and left <= right and top <= bottom
+    sane = 0 <= class_id < MAX_CLASSES and 0 <= score <= 1 and left <= right and top <= bottom
     if not (sane and math.isfinite(right - left + bottom - top)):
         raise ValueError(f"the detection {entry} is out of range")
     return Detection(class_id, str(entry["label"]), float(score), (left, top, right, bottom))

@@ -16,6 +16,7 @@ from edgerun.toolchain.importing.files import read_bytes
 
 # Old enough for ONNX Runtime 1.10, TensorRT 8.2 and rknn-toolkit 1.7.
 _OPSET, _IR_VERSION = 11, 6
+MAX_WINDOW_PX, MAX_VALUES = 64, 1 << 30  # the second in all the layers' outputs together
 _BATCH_NORM_EPSILON = 1e-5
 _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "leaky": ("LeakyRelu", {"alpha": 0.1}),
@@ -44,8 +45,14 @@ class Network:
         self._heads: list[tuple[_Value, list[list[float]]]] = []
         self._input = _Value("images", 3, size[1], size[0])
         self._values: list[_Value] = []
+        count = 0
         for layer in layers:
             self._values.append(self._add_layer(layer, self._values[-1] if self._values else self._input))
+            count += math.prod(self._values[-1][1:])
+            if count > MAX_VALUES:
+                raise layer.error(
+                    f"takes the layers' outputs past {MAX_VALUES >> 20} Mi values. Give a smaller input.size."
+                )
 
     @property
     def anchors(self) -> list[list[list[float]]]:
@@ -106,6 +113,8 @@ class Network:
         changed = [key for key, plain in _PLAIN_OPTIONS.items() if layer.numbers(key, plain) != [plain]]
         for key in changed + [key for key in _UNSUPPORTED_OPTIONS if key in layer.options]:
             raise layer.error(f"has '{key}', which YOLOv3's layers do not. Export the model as ONNX instead.")
+        if layer.kind in ("convolutional", "maxpool") and layer.whole("size", 1) > MAX_WINDOW_PX:
+            raise layer.error(f"has a size of over {MAX_WINDOW_PX}. Correct it.")
         value = builders[layer.kind](layer, last)
         if min(value.height, value.width) < 1:
             raise layer.error("has nothing left to work on. Give a larger input.size.")

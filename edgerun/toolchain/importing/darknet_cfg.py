@@ -10,6 +10,7 @@ from typing import Any
 from edgerun.errors import UserError
 from edgerun.toolchain.importing.files import read_text
 
+MAX_LAYERS = 2000
 _MAX_NUMBER = 1 << 20
 
 
@@ -57,6 +58,8 @@ def read_cfg(path: Path) -> list[Section]:
                 f"{path}, line {number}: {text.strip()[:60]!r} is neither [section] nor key=value in one. "
                 "Correct it, or give a Darknet .cfg file."
             )
+    if len(sections) > MAX_LAYERS + 1:
+        raise UserError(f"{path} has over {MAX_LAYERS} layers. Export the model as ONNX instead.")
     if not sections or sections[0].kind not in ("net", "network") or sections[-1].kind != "yolo":
         raise UserError(
             f"{path} does not run from [net] to a [yolo] layer. Give the whole .cfg file of a YOLOv3 model."

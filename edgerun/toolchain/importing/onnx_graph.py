@@ -23,7 +23,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(read_bytes(path))
     except DecodeError:
         model = onnx.ModelProto()
-    if not (model.graph.node and model.graph.output and model.opset_import):
+    if not (model.graph.node and model.graph.output and model.opset_import and _is_well_formed(model.graph)):
         raise UserError(f"{path} is truncated or is not an ONNX model. Export or download it again.")
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
@@ -32,6 +32,18 @@ def read_onnx(path: Path) -> onnx.ModelProto:
             f"{path} keeps its weights in another file: {error} Put that file beside it."
         ) from None
     return model
+
+
+def _is_well_formed(graph: onnx.GraphProto) -> bool:
+    """As far as we read it before ONNX Runtime has. Protobuf gives a name that is not UTF-8 as bytes."""
+    ends, kinds = [*graph.input, *graph.output], onnx.TensorProto.DataType.values()
+    names = [
+        *(end.name for end in ends),
+        *(name for node in graph.node for name in (*node.input, *node.output)),
+    ]
+    return all(isinstance(name, str) for name in names) and all(
+        end.type.tensor_type.elem_type in kinds for end in ends
+    )
 
 
 def _lengths(value: onnx.ValueInfoProto) -> list[int]:
@@ -129,5 +141,5 @@ def giga_ops(model: onnx.ModelProto) -> float | None:
 
 
 def uses_silu(model: onnx.ModelProto) -> bool:
-    sigmoids = [{node.input[0], node.output[0]} for node in model.graph.node if node.op_type == "Sigmoid"]
+    sigmoids = [{*node.input, *node.output} for node in model.graph.node if node.op_type == "Sigmoid"]
     return any(set(node.input) in sigmoids for node in model.graph.node if node.op_type == "Mul")

@@ -258,3 +258,14 @@ def test_the_real_sets_hold_what_their_makers_say(data):
         ontology = {int(row["output_value"]): row["class_name"] for row in csv.DictReader(file)}
     pairs = set(zip(raw.ravel()[::7].tolist(), rellis.mask(0).ravel()[::7].tolist()))
     assert [ontology[raw_id] == rellis.labels[train_id] for raw_id, train_id in pairs] == [True] * 10
+
+
+def test_what_a_failed_export_leaves_is_named(tmp_path):
+    picture(tmp_path / "drives/image_02/0000/0.png")
+    put(tmp_path / "drives/label_02/0000.txt", "")
+    with pytest.raises(UserError, match=r"0000\.txt is empty"):
+        open_dataset(tmp_path / "drives")
+    for name in ('""', "null"):
+        put(tmp_path / "coco/instances.json", f'{{"categories": [{{"id": 4, "name": {name}}}]}}')
+        with pytest.raises(UserError, match="the category 4 has no name"):
+            open_dataset(tmp_path / "coco")

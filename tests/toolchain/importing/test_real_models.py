@@ -195,6 +195,8 @@ def test_a_real_int8_build_passes_the_self_check_and_fails_it_when_fed_wrongly(p
     for wrong in (right[:, ::-1], right / 255, right * 255, right.transpose(0, 2, 3, 1).reshape(right.shape)):
         with pytest.raises(UserError, match="self-check"):
             sample.check(tensors, session.run(None, {"images": np.ascontiguousarray(wrong)}), "int8")
+    with pytest.raises(UserError, match="twice too large"):
+        sample.check(tensors, session.run(None, {"images": right * 2}), "int8")
     other = onnxruntime.InferenceSession(package_of(list(DETECTORS)[1]).file("onnx"))
     with pytest.raises(UserError, match="self-check"):
         sample.check(tensors, other.run(None, {"images": right}), "int8")

@@ -1,0 +1,61 @@
+"""An ONNX file can keep weights in any other file, which its runtime would open and no digest covers."""
+
+from __future__ import annotations
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+from edgerun.errors import UserError
+from edgerun.formats.protobuf import fields_of
+from edgerun.package import Package
+
+# For each kind of message, the fields through which a tensor can be reached.
+_CHILDREN = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+    "tensor": {},
+}
+_DATA_LOCATION, _EXTERNAL = 14, 1
+_BLOCK_BYTES, _PATH_KEY = 1 << 18, b"location"
+
+
+def self_contained_onnx(package: Package) -> Path:
+    """The package's ONNX file, which holds all of its weights."""
+    path = package.file("onnx")
+    if _mentions_a_path(path):
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            problem = "keeps weights in another file" if _has_external_data(content) else ""
+        except ValueError:
+            problem = "is damaged"
+        if problem:
+            raise UserError(f"{path} {problem}. Make the package with 'edgerun import', which takes them in.")
+    return path
+
+
+def _mentions_a_path(path: Path) -> bool:
+    """Few models do, and this is several times faster than walking one."""
+    with path.open("rb", buffering=0) as file:
+        while True:
+            block = file.read(_BLOCK_BYTES)
+            if _PATH_KEY in block or len(block) < _BLOCK_BYTES:
+                return _PATH_KEY in block
+            file.seek(-len(_PATH_KEY), 1)
+
+
+def _has_external_data(model: Any) -> bool:
+    waiting = [("model", model)]
+    while waiting:
+        kind, message = waiting.pop()
+        fields = fields_of(message)
+        places = fields[_DATA_LOCATION] if kind == "tensor" else []
+        if any(isinstance(place, int) and place & _EXTERNAL for place in places):
+            return True
+        waiting += [(inner, each) for number, inner in _CHILDREN[kind].items() for each in fields[number]]
+    return False

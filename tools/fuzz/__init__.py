@@ -1,0 +1,1 @@
+"""Fuzzes each parser of edgerun's own. See docs/limits.md."""

@@ -1,0 +1,147 @@
+"""Raw frames, cubes, disparities, and the calibrations of hyperspectral and stereo cameras."""
+
+from __future__ import annotations
+
+import io
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.io import savemat
+
+from edgerun.board import load_board
+from edgerun.config.source import SourceConfig
+from edgerun.formats.pfm import decode_pfm, encode_pfm
+from edgerun.frame import ALL_FORMATS, frame_from_array
+from edgerun.sources.raw import RawSource
+from edgerun.sources.spectral.files import CubeFiles
+from edgerun.sources.spectral.mosaic import MosaicSource
+from edgerun.sources.stereo.calibration import Calibration
+from edgerun.stereo import StereoFrame
+from tests.hyperspectral.test_sources import calibration_xml
+from tests.stereo import rigs
+from tools.fuzz.targets import SEPARATOR, parts, written
+from tools.fuzz.targets.feeding import play, preprocess
+
+_HOST = load_board("host")
+_CUBE = np.arange(3 * 4 * 5, dtype=np.float32).reshape(3, 4, 5)
+_COUNTS = np.arange(40 * 20, dtype=np.uint16).reshape(20, 40)
+_VIEW = np.zeros((*rigs.SIZE[::-1], 3), np.uint8)
+_MOST_RAW_BYTES = 1 << 20
+_ENVI = """ENVI
+samples = 4
+lines = 3
+bands = 5
+header offset = 0
+data type = 4
+interleave = {}
+byte order = 0
+wavelength = {{500, 510,
+ 520, 530, 540}}
+"""
+
+
+def saved_array(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def raw(data: bytes, folder: Path) -> None:
+    """The input is the URI's query. The file is given the length of one such frame."""
+    path, query = folder / "in.bin", data.decode(errors="replace")
+    config = SourceConfig(
+        f"raw:{path}?{query}", rotation=len(data) % 4 * 90, mosaic=4 if "y1" in query else None
+    )
+    source = RawSource(config)
+    written(path, bytes(min(source._layout.size_bytes, _MOST_RAW_BYTES)))
+    play(MosaicSource(config, _HOST, "raw") if config.mosaic else source, config)
+
+
+def _raw_examples(_scratch: Path) -> list[bytes]:
+    options = ("size=24x10", "size=140x66&stride=640&rows=68&fps=25&matrix=bt709&range=full")
+    return [f"format={name}&{options[at % 2]}".encode() for at, name in enumerate(ALL_FORMATS)]
+
+
+def cube(suffix: str, data: bytes, folder: Path) -> None:
+    if suffix == ".hdr":
+        data, values = parts(data, 2)
+        written(folder / "in.img", values)
+    config = SourceConfig(str(written(folder / f"in{suffix}", data)))
+    play(CubeFiles(config), config)
+
+
+def _envi_examples(_scratch: Path) -> list[bytes]:
+    return [_ENVI.format(order).encode() + SEPARATOR + _CUBE.tobytes() for order in ("bsq", "bil", "bip")]
+
+
+def _matlab_examples(_scratch: Path) -> list[bytes]:
+    examples = []
+    for variables in ({"cube": _CUBE, "note": "x"}, {"Y": _CUBE.reshape(5, 12), "nRow": 3, "nCol": 4}):
+        for compressed in (False, True):
+            file = io.BytesIO()
+            savemat(file, variables, do_compression=compressed)
+            examples.append(b"MATLAB 5.0".ljust(116) + file.getvalue()[116:])  # without its date
+    return examples
+
+
+def _play_mosaic(folder: Path, **settings: str | int | None) -> None:
+    frame = written(folder / "frame.bin", _COUNTS.tobytes())
+    config = SourceConfig(str(frame), size=_COUNTS.shape[::-1], **settings)
+    play(MosaicSource(config, _HOST, "video"), config)
+
+
+def reference(data: bytes, folder: Path) -> None:
+    dark, white = (str(written(folder / f"{at}.npy", part)) for at, part in enumerate(parts(data, 2)))
+    _play_mosaic(folder, mosaic=4, dark=dark, white=white)
+
+
+def imec(data: bytes, folder: Path) -> None:
+    correction = "rows" if b"<correction_matrix>" in data else None
+    _play_mosaic(folder, calibration=str(written(folder / "in.xml", data)), correction=correction)
+
+
+def pfm(data: bytes, _folder: Path) -> None:
+    values = decode_pfm(data)
+    assert values is None or 0 < values.nbytes < len(data)
+
+
+def stereo(data: bytes, folder: Path) -> None:
+    shutil.rmtree(folder)
+    for name, part in zip(("left", "right"), data.split(SEPARATOR)):
+        written(folder / f"{name}.yaml", part)
+    calibration = Calibration(SourceConfig("a", right="b", calibration=str(folder / "left.yaml")))
+    rig = calibration.rig_for(rigs.SIZE, None)
+    assert (
+        rig.focal_px > 0 and np.isfinite([rig.focal_px, rig.baseline_m, rig.doffs_px, *rig.centre_px]).all()
+    )
+    preprocess(StereoFrame.of(frame_from_array(_VIEW), frame_from_array(_VIEW), rig))
+    rig.to_frame(np.zeros((9, 16), np.float32))
+
+
+def _stereo_examples(scratch: Path) -> list[bytes]:
+    groups = (
+        [rigs.calibrated(scratch / "pose.yml")],
+        [rigs.calibrated(scratch / "pose.xml")],
+        [rigs.opencv_sample(scratch), scratch / "intrinsics.yml"],
+        [rigs.ros(scratch), scratch / "right.yaml"],
+        [rigs.kitti_raw(scratch)],
+        [rigs.middlebury(scratch / "calib.txt", rigs.SIZE)],
+    )
+    return [SEPARATOR.join(path.read_bytes() for path in group) for group in groups]
+
+
+TARGETS = {
+    "raw": (raw, _raw_examples),
+    "envi": (partial(cube, ".hdr"), _envi_examples),
+    "cube-npy": (
+        partial(cube, ".npy"),
+        lambda _: [saved_array(_CUBE), saved_array(_CUBE[None].astype(">u2"))],
+    ),
+    "cube-mat": (partial(cube, ".mat"), _matlab_examples),
+    "reference": (reference, lambda _: [saved_array(_COUNTS // 9) + SEPARATOR + saved_array(_COUNTS + 1)]),
+    "pfm": (pfm, lambda _: [encode_pfm(_CUBE[0])]),
+    "imec": (imec, lambda _: [calibration_xml(pattern).encode() for pattern in (4, 5)]),
+    "stereo": (stereo, _stereo_examples),
+}

@@ -16,8 +16,9 @@ class Numbered(int):
 class GatedSink(Sink):
     backlog = 3
 
-    def __init__(self, refuses=()):
-        self.gate, self.entered, self.written, self.refuses = threading.Event(), False, [], refuses
+    def __init__(self, refuses=(), error=errno.ENOSPC):
+        self.gate, self.entered, self.written = threading.Event(), False, []
+        self.refuses, self.error = refuses, error
 
     def open(self, real_time):
         pass
@@ -26,7 +27,7 @@ class GatedSink(Sink):
         self.entered = True
         self.gate.wait()
         if result in self.refuses:
-            raise OSError(errno.ENOSPC, "No space left on device")
+            raise OSError(self.error, "it is broken")
         self.written.append(result)
 
     def close(self):
@@ -39,8 +40,15 @@ def open_lane(sink, real_time):
     return lane
 
 
-def test_in_real_time_a_blocked_sink_loses_the_oldest_and_blocks_nobody():
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    monkeypatch.setattr("edgerun.sinks.lane.STUCK_AFTER_S", 60)
+
+
+@pytest.mark.parametrize(("is_file", "may_skip"), [(False, False), (True, False), (True, True)])
+def test_in_real_time_a_blocked_sink_loses_the_oldest_and_blocks_nobody(is_file, may_skip):
     sink = GatedSink()
+    sink.is_file, sink.may_skip = is_file, may_skip
     lane = open_lane(sink, real_time=True)
     lane.put(Numbered(0))
     eventually(lambda: sink.entered)
@@ -49,6 +57,18 @@ def test_in_real_time_a_blocked_sink_loses_the_oldest_and_blocks_nobody():
     sink.gate.set()
     lane.close()
     assert (sink.written, lane.dropped) == ([0, 7, 8, 9], 6)
+    assert lane.is_incomplete == (is_file and not may_skip)
+
+
+def test_a_file_that_is_stuck_at_the_end_is_incomplete(monkeypatch, caplog):
+    monkeypatch.setattr("edgerun.sinks.lane.STUCK_AFTER_S", 0)
+    sink = GatedSink()
+    sink.is_file = sink.may_skip = True
+    lane = open_lane(sink, real_time=True)
+    lane.put(Numbered(0))
+    lane.close()
+    sink.gate.set()
+    assert lane.is_incomplete and "left unfinished" in caplog.text
 
 
 def test_otherwise_the_loop_waits_and_nothing_is_lost():
@@ -61,13 +81,25 @@ def test_otherwise_the_loop_waits_and_nothing_is_lost():
     assert sink.written == list(range(500))
 
 
-def test_in_real_time_a_full_disk_is_told_once_and_writing_resumes(caplog):
-    sink = GatedSink(refuses=(0, 1))
+@pytest.mark.parametrize(("error", "written"), [(errno.ENOSPC, []), (errno.EIO, [2])])
+def test_in_real_time_an_error_is_told_once_and_only_a_full_disk_is_final(caplog, error, written):
+    sink = GatedSink((0, 1), error)
     sink.gate.set()
     lane = open_lane(sink, real_time=True)
     for number in range(3):
         lane.put(Numbered(number))
-    with pytest.raises(Fault, match="No space left"):
+    lane.close()
+    assert (sink.written, lane.dropped, lane.is_incomplete) == (written, 3 - len(written), True)
+    assert caplog.text.count("it is broken") == 1
+
+
+def test_otherwise_an_error_ends_the_run_and_leaves_no_gap(caplog):
+    sink, stops = GatedSink(refuses=(1,)), []
+    sink.gate.set()
+    lane = Lane("x", sink, lambda: stops.append(1), lambda: False)
+    lane.open(real_time=False)
+    for number in range(3):
+        lane.put(Numbered(number))
+    with pytest.raises(Fault, match="it is broken"):
         lane.close()
-    assert sink.written == [2]
-    assert caplog.text.count("No space left") == 1
+    assert (sink.written, stops, caplog.text) == ([0], [1], "")

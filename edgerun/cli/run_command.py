@@ -115,13 +115,15 @@ def main(arguments: argparse.Namespace) -> int:
         log.info("showing only the status; add --out - for the records, or --out demo.mp4 to see them drawn")
         config = configure(arguments, out=[])
     notifier = Notifier.from_environment()
+    sinks = None
     with contextlib.suppress(KeyboardInterrupt), running(config, notifier) as daemon:
         from edgerun.cli.progress import Progress
 
+        sinks = daemon.sinks
         with contextlib.closing(Progress(daemon, notifier)) as progress:
             for result in daemon.results():
                 progress.note(result)
-    return 0
+    return 1 if sinks and sinks.incomplete else 0
 
 
 def _would_flood_the_terminal(arguments: argparse.Namespace, config: Config) -> bool:

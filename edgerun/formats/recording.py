@@ -67,6 +67,8 @@ def parts_of(path: Path) -> list[Part]:
 
 def read_entries(parts: list[Part], quiet: bool = False) -> Iterator[Entry | Damage]:
     for part in parts:
+        if _read_head(part.path) != part:
+            raise UserError(f"{part.path} was replaced while it was being read. Copy the recording first.")
         with _opened(part.path) as file:
             is_whole = yield from _entries(file, part.path)
         if not is_whole and not quiet:

@@ -18,6 +18,8 @@ class Sink(ABC):
     """
 
     wants_pictures = False
+    is_file = False  # or a folder: what it lacks is lost for good, and the exit status says so
+    may_skip = False  # it only shows the run, so it is whole without the results that it was too slow for
     is_urgent = False  # keeps the loop's priority, although it takes pictures
     may_hold_the_loop = False  # never in real time; otherwise the loop waits for its sinks anyway
     backlog = 256  # results that may wait for it

@@ -26,7 +26,7 @@ _PNG_ROW_STEPS = (19, 32)
 
 
 class FolderSink(Sink):
-    wants_pictures = True
+    wants_pictures = is_file = may_skip = True
     backlog = 4
 
     def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:

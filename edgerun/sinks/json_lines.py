@@ -39,7 +39,8 @@ class JsonLinesSink(Sink):
             self._fd = os.open(self._parts.start(), _APPEND)
         # A pipe says whether it has room. A disk can stall without warning, which only real time minds.
         mode = os.fstat(self._fd).st_mode
-        self._is_pipe, self.may_hold_the_loop = stat.S_ISFIFO(mode), stat.S_ISREG(mode) and not real_time
+        self._is_pipe, self.is_file = stat.S_ISFIFO(mode), stat.S_ISREG(mode)
+        self.may_hold_the_loop = self.is_file and not real_time
         self._room = select.poll()
         self._room.register(self._fd, select.POLLOUT)
 

@@ -22,6 +22,11 @@ log = logging.getLogger(__name__)
 PICTURE_NICENESS = 5
 STUCK_AFTER_S = 2.0
 _POLL_S = 0.1
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _is_final(error: Exception) -> bool:
+    return isinstance(error, Stopped) or (isinstance(error, OSError) and error.errno in _DISK_FULL)
 
 
 def without_picture(result: Result) -> Result:
@@ -39,8 +44,8 @@ class Lane:
         self._dropped = self._pictures_dropped = 0
         self._real_time = True
         self._queued = self._written = 0  # equal when the thread is idle
-        self._failure: Exception | None = None
-        self._failing = self._stopped = False
+        self._untold_failure: Exception | None = None
+        self._failing = self._stopped = self._has_failed = False
         self._results: queue.SimpleQueue[Result | None] = queue.SimpleQueue()
         self._room = threading.Event()
         self._not_resting = threading.Lock()  # keeps `rest` and `write_if_instant` apart
@@ -50,14 +55,20 @@ class Lane:
     def dropped(self) -> int:
         return self._dropped + self.sink.dropped
 
+    @property
+    def is_incomplete(self) -> bool:
+        """The log has said why."""
+        has_gaps = bool(self._dropped or self._pictures_dropped)
+        return self._has_failed or (self.sink.is_file and has_gaps and not self.sink.may_skip)
+
     def open(self, real_time: bool) -> None:
         self._real_time = real_time
         try:
             self.sink.open(real_time)
         except OSError as error:
-            if not real_time or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not (real_time and _is_final(error)):
                 raise
-            self._give_up(error)  # a full disk must not keep the vehicle from seeing
+            self._fail(error)  # a full disk must not keep the vehicle from seeing
             return
         self._thread.start()
 
@@ -91,7 +102,7 @@ class Lane:
         self._results.put(result)
 
     def close(self) -> None:
-        """Write what is left. Raises Fault if results were lost to an error."""
+        """Write what is left. Raises Fault for an error that the log has not had."""
         self._results.put(None)
         progress, progress_s = self._written, time.monotonic()
         while self._thread.is_alive():
@@ -100,17 +111,18 @@ class Lane:
                 progress, progress_s = self._written, time.monotonic()
             elif (self._real_time or self._stopping()) and time.monotonic() - progress_s > STUCK_AFTER_S:
                 self._dropped += self._results.qsize()
+                if self.sink.is_file:
+                    self._has_failed = True
+                    log.warning("%s is left unfinished, as its disk does not answer", self.name)
                 break
+        if self._untold_failure:
+            raise Fault(self._describe(self._untold_failure))
         if self._stopped:
-            if self._real_time:
-                return
-            raise Fault(f"{self.name} lacks the run's last results.")
+            return
         if self.dropped:
             log.warning("%s did not take %d of the results", self.name, self.dropped)
         if self._pictures_dropped:
             log.warning("%s did not take %d of the frames", self.name, self._pictures_dropped)
-        if self._failure:
-            raise Fault(self._describe(self._failure))
 
     def _drop_oldest(self) -> None:
         with contextlib.suppress(queue.Empty):
@@ -125,9 +137,17 @@ class Lane:
             log.warning("%s cannot keep up, so it loses frames and keeps their results", self.name)
         self._pictures_dropped += 1
 
-    def _give_up(self, error: OSError) -> None:
-        self._stopped = True
-        log.warning("%s It gets no more results; the run goes on.", self._describe(error))
+    def _fail(self, error: Exception) -> None:
+        """In real time the loop goes on. Any other run ends, since none of its results may be lost."""
+        if not self._real_time:
+            self._stopped, self._untold_failure = True, error
+            self._stop()
+        elif _is_final(error):
+            self._stopped = True
+            log.warning("%s It gets no more results; the run goes on.", self._describe(error))
+        elif not self._failing:
+            log.warning("%s Its results are lost until it recovers; the loop goes on.", self._describe(error))
+        self._failing = self._has_failed = True
 
     def _describe(self, error: Exception) -> str:
         return f"Cannot write {self.name}: {getattr(error, 'strerror', None) or error}."
@@ -153,7 +173,8 @@ class Lane:
         try:
             self.sink.close()
         except OSError as error:
-            self._failure = self._failure or error
+            if not self._stopped:
+                self._untold_failure = error
 
     def _attempt(self, write: Callable[..., bool | None], *result: Result) -> bool:
         """False if the sink declined. A result that is lost to an error counts as dealt with."""
@@ -164,17 +185,9 @@ class Lane:
             if write(*result) is False:
                 return False
             self._failing = False
-        except Stopped as error:
-            self._dropped += len(result)
-            self._give_up(error)
         except BrokenPipeError:  # the reader has seen enough, as with `| head`
             self._stop()
         except Exception as error:
-            if not self._real_time:
-                self._stop()
-            elif not self._failing:
-                log.warning(
-                    "%s Its results are lost until it recovers; the loop goes on.", self._describe(error)
-                )
-            self._failure, self._failing = self._failure or error, True
+            self._dropped += len(result)
+            self._fail(error)
         return True

@@ -77,7 +77,24 @@ def _is_folder(uri: str) -> bool:
 
 
 def _identity(uri: str) -> str:
+    """The same for all ways to write one place."""
+    if scheme_of(uri) == "zenoh":
+        return "zenoh:" + without_options(uri).partition(":")[2].strip("/")
     return uri if uri == STANDARD_OUTPUT or scheme_of(uri) else str(Path(without_options(uri)).resolve())
+
+
+def _check_options_agree(pipelines: Sequence[PipelineConfig]) -> None:
+    """An output is opened once, so only one set of options could count."""
+    seen: dict[object, set[str]] = {}
+    for pipeline in pipelines:
+        for uri in pipeline.out:
+            name = without_options(uri)
+            options = set(uri[len(name) + 1 :].split("&"))
+            place = (_identity(uri), pipeline.name) if _is_folder(uri) else _identity(uri)
+            if seen.setdefault(place, options) != options:
+                raise UserError(
+                    f"{name} is given twice, with other options. Write it the same way each time."
+                )
 
 
 class Outputs:
@@ -86,6 +103,7 @@ class Outputs:
     def __init__(
         self, pipelines: Sequence[PipelineConfig], stop: Callable[[], None], stopping: Callable[[], bool]
     ) -> None:
+        _check_options_agree(pipelines)
         sources = {_identity(uri) for pipeline in pipelines for uri in pipeline.source.uris}
         targets = {pipeline.name: {_identity(uri): uri for uri in pipeline.out} for pipeline in pipelines}
         self._lanes_by_pipeline: dict[str, list[Lane]] = {name: [] for name in targets}
@@ -107,7 +125,13 @@ class Outputs:
                 elif not kind_of(uri).shared:
                     raise UserError(f"Two pipelines write {uri}. Give each its own file.")
                 self._lanes_by_pipeline[name].append(lanes[target])
-        self.lanes = list(lanes.values())
+        # The network's come first, so that a port in use or a refused password leaves every file untouched.
+        self.lanes = sorted(lanes.values(), key=lambda lane: not scheme_of(lane.name))
+
+    @property
+    def incomplete(self) -> list[str]:
+        """The outputs that have failed, and the recordings that lack something."""
+        return [lane.name for lane in self.lanes if lane.is_incomplete]
 
     def want_pictures(self, pipeline: str) -> bool:
         return any(lane.sink.wants_pictures for lane in self._lanes_by_pipeline[pipeline])

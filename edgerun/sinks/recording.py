@@ -82,7 +82,8 @@ class RecordingSink(Sink):
 
     def open(self, real_time: bool) -> None:
         self._begin_part(self._parts.start())
-        self.may_hold_the_loop = not real_time and self._parts.current is not None
+        self.is_file = self._parts.current is not None
+        self.may_hold_the_loop = self.is_file and not real_time
 
     def write(self, result: Result) -> None:
         try:
@@ -184,7 +185,7 @@ class RecordingSink(Sink):
             self._sync(self._file)
 
     def _sync(self, file: _File) -> None:
-        if self._parts.current:  # not a pipe
+        if self.is_file:
             self._syncing = self._syncer.submit(_sync_and_close, os.dup(file.fd))
 
     def _check_sync(self) -> None:

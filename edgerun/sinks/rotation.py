@@ -52,6 +52,8 @@ class _Part(NamedTuple):
 class Parts:
     """The newest part has the output's name. Earlier ones, also of earlier runs, are `x.1.mcap` and so on."""
 
+    _least_head_bytes = 256  # all videos start alike, so fewer could not tell a part from another's file
+
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self._limits = path, limits
         self.part_bytes = (limits.rotate_mb or float("inf")) * MB
@@ -79,7 +81,9 @@ class Parts:
         """Whether to end a part of this size, before more is written. Deletes old parts to make room."""
         if self._quota_bytes and size_bytes:
             if not self._is_in_ledger:
-                self._save_ledger(unfinished=self._describe(None))
+                unfinished = self._describe(None)
+                if unfinished.head_bytes >= self._least_head_bytes:
+                    self._save_ledger(unfinished)
             self._make_room(size_bytes + more_bytes)
         is_full = size_bytes + more_bytes > self.part_bytes
         return size_bytes > 0 and (is_full or time.monotonic() > self._due_s)
@@ -216,6 +220,8 @@ class Parts:
 
 class FolderParts(Parts):
     """With limits, the parts are sub-folders `000001` and so on, each with a list of what was put in it."""
+
+    _least_head_bytes = 1
 
     def __init__(self, path: Path, limits: Limits) -> None:
         super().__init__(path.absolute() / "parts", limits)

@@ -26,7 +26,7 @@ MAX_REPEATS = 4  # an encoder that has fallen behind must not spend its time on 
 class VideoSink(Sink):
     """Its size and rate are the first picture's."""
 
-    wants_pictures = True
+    wants_pictures = is_file = may_skip = True
     backlog = 4
 
     def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
@@ -67,7 +67,7 @@ class VideoSink(Sink):
         try:
             if self._writer is not None:
                 self._end_part()
-            elif self._parts.current:
+            elif self._parts.current and not self._path.stat().st_size:
                 self._path.unlink()
         finally:
             self._parts.finish()
@@ -80,7 +80,7 @@ class VideoSink(Sink):
         stored = check.get(self._cv2.CAP_PROP_FRAME_COUNT)
         check.release()
         if stored < frames_written:
-            raise OSError("the video is incomplete; is the disk full?")
+            raise Stopped("the video is incomplete; is the disk full?")
 
     def _start(self, canvas: np.ndarray, result: Result) -> None:
         self._size = (max(canvas.shape[1] // 2 * 2, 2), max(canvas.shape[0] // 2 * 2, 2))

@@ -1,11 +1,13 @@
 import logging
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from edgerun.errors import UserError
 from edgerun.events import EVENT, PackedEvents, event_frame
+from edgerun.formats.recording import parts_of, read_entries
 from edgerun.formats.records import read_tables
 from edgerun.frame import PIXEL_FORMATS, BufferLayout, Frame, Pixels
 from edgerun.inputs.events import EventsInput
@@ -170,6 +172,20 @@ def test_a_recording_without_frames_or_with_two_pipelines_says_what_to_do(tmp_pa
     with pytest.raises(UserError, match=r"\?pipeline=front"):
         replayed(tmp_path / "y.mcap")
     assert [frame.index for frame in replayed(tmp_path / "y.mcap?pipeline=rear-left")] == [7]
+
+
+def test_copies_of_a_frame_keep_its_origin_and_time():
+    frame = replace(picture(), borrowed=True, scene_ns=7, origin="simulated")
+    for copy in (replace(frame), frame.owned(), StereoFrame.of(frame, frame).owned()):
+        assert (copy.scene_ns, copy.origin) == (7, "simulated")
+
+
+def test_a_part_that_another_run_has_replaced_is_not_played_as_this_ones(tmp_path):
+    write(tmp_path / "x.mcap", [result_of(0)])
+    parts = parts_of(tmp_path / "x.mcap")
+    write(tmp_path / "x.mcap", [result_of(1)])
+    with pytest.raises(UserError, match="was replaced"):
+        list(read_entries(parts))
 
 
 def test_the_parts_of_a_run_play_as_one_and_an_earlier_run_stays_apart(tmp_path):

@@ -5,10 +5,12 @@ import shutil
 import numpy as np
 import pytest
 
+from edgerun.config.daemon import PipelineConfig
+from edgerun.config.source import SourceConfig
 from edgerun.errors import UserError
 from edgerun.frame import frame_from_array
 from edgerun.sinks.lane import Lane
-from edgerun.sinks.outputs import make_sink
+from edgerun.sinks.outputs import Outputs, make_sink
 from tests.recording.support import opened, result_of, write
 
 NOISE = frame_from_array(np.random.RandomState(0).randint(0, 256, (48, 64, 3)).astype(np.uint8))
@@ -67,6 +69,19 @@ def test_what_a_crash_left_counts_towards_the_quota(tmp_path):
     assert numbers_in(tmp_path / "crashed")[0] > 100
 
 
+def test_a_video_that_a_crash_left_empty_is_not_taken_for_a_later_file_of_its_name(tmp_path):
+    pytest.importorskip("cv2")
+    sink = opened(tmp_path / "run" / "x.mp4?quota_mb=0.01")
+    for result in results(2, picture=NOISE):
+        sink.write(result)
+    shutil.copytree(tmp_path / "run", tmp_path / "crashed")
+    sink.close()
+    mine = (tmp_path / "crashed" / "x.mp4").read_bytes() + bytes(20_000)
+    (tmp_path / "crashed" / "x.mp4").write_bytes(mine)
+    write(tmp_path / "crashed" / "x.mp4?quota_mb=0.01", results(1, picture=NOISE))
+    assert (tmp_path / "crashed" / "x.1.mp4").read_bytes() == mine
+
+
 @pytest.mark.parametrize(("name", "parts"), [("x.mcap?frames=raw&", "*.mcap"), ("seen/?", "seen/0*")])
 def test_recordings_and_folders_keep_to_a_quota(tmp_path, name, parts):
     write(f"{tmp_path}/{name}quota_mb=0.1", results(50, picture=NOISE))
@@ -122,6 +137,15 @@ def test_a_file_that_another_daemon_writes_is_left_alone(tmp_path):
 def test_wrong_options_are_named(tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         make_sink(f"{tmp_path}/x.mcap?{options}", [])
+
+
+@pytest.mark.parametrize(
+    "uris", [("x.mcap", "./x.mcap?frames=raw"), ("zenoh:car?frames=none", "zenoh:car/?frames=raw")]
+)
+def test_pipelines_that_share_an_output_must_agree_on_its_options(uris):
+    pipelines = [PipelineConfig(SourceConfig("sim:road"), name, out=(uri,)) for name, uri in zip("ab", uris)]
+    with pytest.raises(UserError, match="other options"):
+        Outputs(pipelines, pytest.fail, lambda: False)
 
 
 def test_a_disk_that_is_full_at_the_start_stops_only_the_recording(tmp_path, caplog):

@@ -9,7 +9,7 @@ import pytest
 from rosbags.highlevel import AnyReader
 
 from edgerun.formats.records import read_tables
-from tests.commands import edgerun, refusal, succeed
+from tests.commands import edgerun, records, refusal, succeed
 from tests.loop.live import PATIENT, REPLAY, noise_source, watched
 from tests.recording.ros_checks import check_messages
 
@@ -78,18 +78,24 @@ def test_a_killed_recording_is_readable_and_serves_as_a_regression_test(tmp_path
     replay.write_text("\n".join(map(json.dumps, changed)))
     done = edgerun("compare", recording, replay)
     assert done.returncode == 1 and "is gone" in done.stdout and "DIFFERENT: 1 of" in done.stdout
+    (window,) = records(f"events:{recording}", "--model", "none", "--every-frame", "--frames", 1)
+    assert window["origin"] == "simulated"
     assert "is a source too" in refusal("run", recording, "--out", f"{recording}?frames=raw")
 
 
-def test_a_full_disk_stops_the_recording_with_one_message_and_an_earlier_one_is_kept(tmp_path):
+def test_a_full_disk_stops_each_file_with_one_message_and_an_earlier_one_is_kept(tmp_path):
     (tmp_path / "x.mcap").write_text("earlier")
     source = (noise_source(tmp_path, fps=50), "--set", "source.loop=true", "--set", "mask_size=model")
-    with watched(*source, *REPLAY, *PATIENT, "--out", "-", "--out", tmp_path / "x.mcap?frames=raw") as run:
-        run.until_status("ok")
-        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
-        run.until(lambda record: record.get("health", {}).get("lost_by_outputs"))
+    files = ["x.mcap?frames=raw", "x.jsonl", "seen/"]
+    outputs = [f"--out={tmp_path}/{name}" for name in files]
+    with watched(*source, *REPLAY, *PATIENT, "--out=-", *outputs) as run:
+        run.until(lambda _: (tmp_path / "x.jsonl").stat().st_size)
+        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (100, 100))
+        run.until(lambda record: record.get("health", {}).get("lost_by_outputs", 0) > 50)
         run.until_status("ok")
         run.process.send_signal(signal.SIGTERM)
         messages = run.process.communicate()[1]
-    assert run.process.returncode == 0 and messages.count("Cannot write") == 1 and "Traceback" not in messages
+    assert run.process.returncode == 1 and "Traceback" not in messages
+    assert messages.count("Cannot write") == messages.count("It gets no more results") == len(files)
+    assert lines_of(tmp_path / "x.jsonl")
     assert (tmp_path / "x.1.mcap").read_text() == "earlier"

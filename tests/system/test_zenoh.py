@@ -48,10 +48,14 @@ def test_by_default_it_stays_on_loopback_and_scouts_for_nobody(tmp_path):
     assert make_config(Endpoints(), "connect").get_json("listen/endpoints") == "[]"
 
 
-def test_a_port_in_use_is_named(tmp_path):
+def test_a_port_in_use_is_named_before_any_file_is_touched(tmp_path):
+    earlier = tmp_path / "x.jsonl"
+    earlier.write_text("earlier")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        message = refusal("run", *looping_noise(tmp_path, 10), "--out", address("listen", port))
+        outputs = ("--out", earlier, "--out", address("listen", port))
+        message = refusal("run", *looping_noise(tmp_path, 10), *outputs)
+    assert earlier.read_text() == "earlier"
     assert f"127.0.0.1:{port}" in message and "in use" in message and ".rs" not in message
 
 

@@ -62,6 +62,7 @@ def _worker(signals: tuple[signal.Signals, ...], life: Life, dice: Random) -> It
 def _disk(mode: Disk, life: Life, dice: Random) -> Iterator[None]:
     recording = life.consumers.recording
     life.switches.disk = mode
+    life.disk_has_failed = True
     life.disk_was_full |= mode == Disk.FULL
     _wait_for_lag(life, life.consumers.file_newest_ns)
     time.sleep(0.4 * (mode == Disk.STALLED))  # until an output drops results, and the log says so

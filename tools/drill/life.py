@@ -58,7 +58,7 @@ class Life:
         self.consumers = Consumers(folder, cleanup)
         self.sysroot = sysfs_trees.write(folder / "root", sysfs_trees.kria())
         self.records: dict[str, list[checks.Record]] = {name: [] for name in RATES_HZ}
-        self.disk_was_full = False
+        self.disk_has_failed = self.disk_was_full = False
         self._log = self.consumers.disk / "log"
         self._start(kit)
         cleanup.callback(self._destroy)
@@ -137,8 +137,9 @@ class Life:
             wait_for(f"{pipeline}'s answers", lambda name=pipeline: len(answers(name)) >= OK_IN_A_ROW)
         consumers, first = self.consumers, answers("slow")[0]
         wait_for("the pipe", lambda: consumers.pipe.newest_ns > from_ns)
-        wait_for("the file", lambda: consumers.file_newest_ns() > from_ns)
-        wait_for("the folder", lambda: consumers.newest_picture_index() >= first["frame"]["index"])
+        if not self.disk_was_full:  # which ends every file output
+            wait_for("the file", lambda: consumers.file_newest_ns() > from_ns)
+            wait_for("the folder", lambda: consumers.newest_picture_index() >= first["frame"]["index"])
         wait_for("the broker", lambda: consumers.broker_newest_ns() > from_ns)
         wait_for("the Zenoh peer", lambda: consumers.zenoh_newest_ns() > from_ns)
         wait_for("the health endpoint", consumers.says_healthy)
@@ -153,7 +154,9 @@ class Life:
         wait_for(f"its processes to end after {stop.name}", lambda: not self.processes())
         wait_for("its standard output to close", lambda: not self._reader.is_alive())
         yield from (f"{path} is left" for path in named_memory if Path(path).exists())
-        allowed = (-stop,) if stop == signal.SIGKILL else (0, int(self.disk_was_full))
+        # Status 1 says that an output is incomplete.
+        is_incomplete = self.disk_has_failed or "did not take" in self._log.read_text()
+        allowed = (-stop,) if stop == signal.SIGKILL else (0, int(is_incomplete))
         if had_started and self.process.returncode not in allowed:
             yield f"{stop.name} gave status {self.process.returncode}"
         if had_started and "Traceback" in self._log.read_text():

@@ -13,8 +13,7 @@ _LONGEST_WAIT_MS = 1000
 
 
 class Clock:
-    def now_ns(self) -> int:
-        return time.monotonic_ns()
+    now_ns = staticmethod(time.monotonic_ns)  # asked ten times a frame, so with no Python call between
 
     def utc_ns(self) -> int:
         return time.time_ns()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,10 @@ class Detection(NamedTuple):
     distance_m: float | None = None  # along the camera's axis; None without depth, or where it is unknown
     track_id: int | None = None
     velocity_px_s: tuple[float, float] | None = None  # of the box's centre: x, y
+
+
+# From all of its fields, with no Python call: there may be hundreds a frame.
+detection_of: Callable[[tuple], Detection] = partial(tuple.__new__, Detection)
 
 
 class Mask(NamedTuple):

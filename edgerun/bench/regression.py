@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
@@ -159,8 +160,7 @@ def _differences(first: Any, second: Any, tolerance: Tolerance, tracks: _Tracks)
 def _detection_differences(first: Any, second: Any, tolerance: Tolerance, tracks: _Tracks) -> Iterator[str]:
     unpaired = list(second.get("detections", ()))
     for found in first.get("detections", ()):
-        alike = [each for each in unpaired if each["label"] == found["label"]]
-        other = min(alike, key=lambda each: _gap_px(found, each), default=None)
+        other = _nearest(found, unpaired)
         title = _title(found)
         if other is None or _gap_px(found, other) > tolerance.pixels + _ROUNDING:
             if found["score"] >= tolerance.min_score:
@@ -171,20 +171,32 @@ def _detection_differences(first: Any, second: Any, tolerance: Tolerance, tracks
         unpaired.remove(other)
         if abs(found["score"] - other["score"]) > tolerance.score + _ROUNDING:
             yield f"{title} now scores {other['score']}"
-        distances_m = np.array([found.get("distance_m"), other.get("distance_m")], float)
-        if not np.isclose(distances_m[1], distances_m[0], tolerance.share, _ROUNDING, equal_nan=True):
+        distances_m = [each.get("distance_m") or math.nan for each in (found, other)]
+        if not _agree(distances_m[0], distances_m[1], tolerance.share * distances_m[0] + _ROUNDING):
             yield f"{title} was {distances_m[0]} m away, and is {distances_m[1]} m"
         if tolerance.common:
             continue
         if not tracks.agree(found.get("track_id"), other.get("track_id")):
             yield f"{title} was on track {found.get('track_id')}, and is on another: {other.get('track_id')}"
-        speeds = [each.get("velocity_px_s") or (np.nan, np.nan) for each in (found, other)]
+        speeds = [each.get("velocity_px_s") or (math.nan, math.nan) for each in (found, other)]
         most_px_s = tolerance.pixels * (first["rate_hz"] or 0) + _ROUNDING
-        if not np.allclose(speeds[0], speeds[1], 0, most_px_s, equal_nan=True):
+        if not all(_agree(was, now, most_px_s) for was, now in zip(*speeds)):
             yield f"{title} moved at {speeds[0]} px/s, and moves at {speeds[1]}"
     for found in unpaired:
         if found["score"] >= tolerance.min_score:
             yield f"{_title(found)} is new"
+
+
+def _nearest(found: Any, others: list[Any]) -> Any:
+    """Of its class. Runs that agree list theirs in one order, which spares a search for each."""
+    if others and (others[0]["label"], others[0]["xyxy"]) == (found["label"], found["xyxy"]):
+        return others[0]
+    alike = [each for each in others if each["label"] == found["label"]]
+    return min(alike, key=lambda each: _gap_px(found, each), default=None)
+
+
+def _agree(first: float, second: float, most: float) -> bool:
+    return abs(first - second) <= most or (math.isnan(first) and math.isnan(second))
 
 
 def _title(found: Any) -> str:

@@ -9,8 +9,6 @@ import numpy as np
 from edgerun import schema
 from edgerun.decoders.detector import Detector, Limits
 from edgerun.decoders.heads import Output
-from edgerun.decoders.segmentation import Segmenter
-from edgerun.decoders.traversability import DRIVABLE
 from edgerun.errors import UserError
 from edgerun.frame import Cutout, Placement
 from edgerun.package import DecoderSpec, Manifest
@@ -19,6 +17,7 @@ from edgerun.tensor import TensorSpec
 
 if TYPE_CHECKING:
     from edgerun.decoders.disparity import DisparityDecoder
+    from edgerun.decoders.segmentation import Segmenter
 
 
 class Decoder:
@@ -63,6 +62,8 @@ def build_decoder(
         labels, size = spec.labels or manifest.labels, manifest.input.size
         try:
             if spec.kind == "segmentation":
+                from edgerun.decoders.segmentation import Segmenter
+
                 segmenters += [Segmenter(spec, output, labels, size, mask_size) for output in chosen]
             elif spec.kind == "disparity":
                 from edgerun.decoders.disparity import DisparityDecoder
@@ -76,13 +77,20 @@ def build_decoder(
             raise UserError(
                 f"The {spec.kind} decoder does not fit {manifest.name}'s outputs ({tensors}): {error}"
             ) from None
+    if segmenters:
+        _require_one_drivable_mask(manifest, segmenters)
+    return Decoder(detectors, segmenters, depth)
+
+
+def _require_one_drivable_mask(manifest: Manifest, segmenters: Sequence[Segmenter]) -> None:
+    from edgerun.decoders.traversability import DRIVABLE
+
     drivable_masks = sum(bool(each.traversability) + (each.name == DRIVABLE) for each in segmenters)
     if drivable_masks > 1:
         raise UserError(
             f"{manifest.name} would give two masks named '{DRIVABLE}'. Set decoder.vehicle or "
             "decoder.drivable for one output only, such as with --set decoder.0.drivable=..."
         )
-    return Decoder(detectors, segmenters, depth)
 
 
 def _cell_detector() -> type[Detector]:

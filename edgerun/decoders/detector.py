@@ -14,7 +14,7 @@ from edgerun.frame import Placement
 from edgerun.kernels.box_layout import NOT_A_NUMBER
 from edgerun.kernels.boxes import DTYPES, BoxKernel, RowFormat, Table
 from edgerun.package import DecoderSpec
-from edgerun.result import Detection
+from edgerun.result import Detection, detection_of
 
 _MAX_STEPS = {"probabilities": 0.1, "logits": 1.0}  # coarser scores than this mean nothing
 _LOWEST_PROBABILITY, _HIGHEST_PROBABILITY = -0.1, 1.1  # with room for one such step
@@ -102,9 +102,9 @@ class Detector:
             raise Fault(
                 _NOT_NUMBERS if boxes[0][0] == NOT_A_NUMBER else f"the model gave a score of {boxes[0][0]:g}"
             )
-        labels, make = self.labels, Detection._make
+        labels = self.labels
         return [
-            make(
+            detection_of(
                 (
                     int(class_id),
                     labels[int(class_id)],

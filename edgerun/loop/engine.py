@@ -107,6 +107,7 @@ class Engine:
     ) -> None:
         """`packages` pairs each of the pipeline's with its number in `worker`, which has loaded them."""
         self.worker, self._clock = worker, clock
+        self._accepted: Sensor | None = None
         self._tracker = _make_tracker(config) if config.track else None
         score = self._tracker.weakest_score if self._tracker else config.score
         self._models = [_Model(package, number, worker, config, score) for number, package in packages]
@@ -123,8 +124,11 @@ class Engine:
 
     def accept(self, sensor: Sensor) -> None:
         """Raise UserError unless every model can take this sensor's frames."""
+        if sensor is self._accepted:
+            return
         for model in self._models:
             model.preprocess.accept(sensor)
+        self._accepted = sensor
 
     def sensor_health(self) -> dict[str, Any]:
         return self._models[0].preprocess.health() if self._models else {}

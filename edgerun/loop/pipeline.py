@@ -7,7 +7,7 @@ from typing import Callable
 
 from edgerun.clock import NEVER_NS, NS_PER_S, Clock
 from edgerun.config.daemon import PipelineConfig
-from edgerun.frame import Frame, Sensor
+from edgerun.frame import Frame
 from edgerun.loop.engine import Engine, Job
 from edgerun.loop.feed import Arrival
 from edgerun.loop.reporter import Reporter
@@ -25,7 +25,6 @@ class Pipeline(ABC):
         self.config, self.feed, self.engine, self._clock = config, feed, engine, clock
         self._keeps_pictures = keeps_pictures
         self._reporter = Reporter(config, engine, feed.origin, clock)
-        self._sensor: Sensor | None = None
 
     @abstractmethod
     def step(self) -> Result | None:
@@ -58,9 +57,7 @@ class Pipeline(ABC):
             return Job(FrameInfo(frame.index, frame.name, None, None), arrival.arrived_ns, str(frame))
         if isinstance(frame, Frame) and frame.origin:  # another edgerun's, whose camera may have changed
             self._reporter.origin = frame.origin
-            if frame.sensor is not self._sensor:
-                self.engine.accept(frame.sensor)
-                self._sensor = frame.sensor
+            self.engine.accept(frame.sensor)
         job = self.engine.prepare(frame, slot)
         stills_rate_hz = self.config.source.fps
         if self.feed.rate_hz:

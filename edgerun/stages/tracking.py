@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from typing import Dict, List, Sequence, Tuple
 
 import numpy as np
 
-from edgerun.result import Detection, FrameInfo
+from edgerun.result import Detection, FrameInfo, detection_of
 from edgerun.stages.assignment import best_matching
 from edgerun.stages.motion import Box, Forecast, Motion
 
@@ -22,6 +21,7 @@ MIN_IOU, MIN_WEAK_IOU, MIN_OTHER_CLASS_IOU = 0.1, 0.5, 0.6
 OTHER_CLASS_WEIGHT = 0.7
 HALF_WEIGHT_SIGHTINGS = 15  # a young track is often a second box on an old one's object
 MAX_MARGIN = 0.5  # of a box's size, on each side
+_PAIRS_IN_CACHE = 4096
 
 Choices = Dict[int, List[Tuple[float, int]]]
 
@@ -76,7 +76,7 @@ class Tracker:
         columns = {row: column for column, row in matched.items()}
         # One sighting is not enough to wait for.
         self._tracks = [each for at, each in enumerate(tracks) if at in matched or each.sightings > 1]
-        reported, make = [], Detection._make
+        reported = []
         for row, found in enumerate(detections):
             is_strong = found.score >= self._score
             if row in columns:
@@ -85,7 +85,7 @@ class Tracker:
                 track.class_id = found.class_id
                 track.sightings += 1
                 if is_strong:
-                    reported.append(make((*found[:-2], track.id, track.motion.velocity)))
+                    reported.append(detection_of((*found[:-2], track.id, track.motion.velocity)))
             elif is_strong:
                 self._tracks.append(_Track(self._next_id, found, Motion(boxes[row], time_s)))
                 reported.append(found._replace(track_id=self._next_id))
@@ -131,28 +131,21 @@ def _overlaps(boxes: Sequence[Box], forecasts: Sequence[Forecast]) -> list[tuple
     Both first grow by the forecast's deviation, so that a gap or a low rate loses no track. That gives the
     same IoU as bringing their centres closer.
     """
-    if not boxes:
+    if not (boxes and forecasts):
         return []
-    ordered = sorted([(*box, row) for row, box in enumerate(boxes)])
-    xs, widest = [box[0] for box in ordered], max([box[2] for box in boxes])
-    overlaps = []
-    for column, (x, y, half_width, half_height, variance, _, _) in enumerate(forecasts):
-        if half_width <= 0 or half_height <= 0:
-            continue
-        growth = 1 + 2 * min(math.sqrt(variance), MAX_MARGIN)
-        reach = growth * (half_width + min(widest, half_width / MIN_IOU))
-        nearby = ordered[bisect_left(xs, x - reach) : bisect_left(xs, x + reach)]
-        for other_x, other_y, other_half_width, other_half_height, row in nearby:
-            height = half_height + other_half_height - abs(other_y - y) / growth
-            if height <= 0:
-                continue
-            width = half_width + other_half_width - abs(other_x - x) / growth
-            if width <= 0:
-                continue
-            shared = min(width / 2, half_width, other_half_width) * min(
-                height / 2, half_height, other_half_height
-            )
-            iou = shared / (half_width * half_height + other_half_width * other_half_height - shared)
-            if iou >= MIN_IOU:
-                overlaps.append((row, column, iou))
+    seen = np.array(boxes).T.copy()[:, :, None]
+    expected = np.array(forecasts).T.copy()[:, None]
+    centres, halves = expected[:2], np.maximum(expected[2:4], 0)
+    closeness = 0.5 / (1 + 2 * np.minimum(np.sqrt(expected[4]), MAX_MARGIN))
+    areas = halves[0] * halves[1]
+    overlaps: list[tuple[int, int, float]] = []
+    step = _PAIRS_IN_CACHE // len(forecasts) + 1
+    for first in range(0, len(boxes), step):
+        own_centres, own_halves = seen[:2, first : first + step], seen[2:, first : first + step]
+        sides = 0.5 * own_halves + 0.5 * halves - np.abs(own_centres - centres) * closeness
+        sides = np.maximum(np.minimum(sides, np.minimum(own_halves, halves)), 0)
+        shared = sides[0] * sides[1]
+        union = own_halves[0] * own_halves[1] + areas - shared
+        rows, columns = pairs = (shared > MIN_IOU * union).nonzero()
+        overlaps += zip((rows + first).tolist(), columns.tolist(), (shared[pairs] / union[pairs]).tolist())
     return overlaps

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import signal
@@ -64,6 +65,8 @@ def _dispatch(words: Sequence[str]) -> int:
 def main(words: Sequence[str] | None = None) -> int:
     # NumPy's BLAS would start a spinning thread for each core, and the loop never uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a board's locale may lack a label's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     erase_status_line = "\r\x1b[K" if sys.stderr.isatty() else ""
     handler.setFormatter(_RedactingFormatter(f"{erase_status_line}edgerun: %(message)s"))

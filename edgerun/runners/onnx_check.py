@@ -40,7 +40,7 @@ def self_contained_onnx(package: Package) -> Path:
 
 
 def _mentions_a_path(path: Path) -> bool:
-    """Few models do, and this is several times faster than walking one."""
+    """Few models do, and for a small one this is faster than the walk."""
     with path.open("rb", buffering=0) as file:
         while True:
             block = file.read(_BLOCK_BYTES)

@@ -1,10 +1,11 @@
 import json
+import os
 
 import pytest
 
 from edgerun.sources.simulator import MASK_LABELS, OBJECT_LABELS, render
 from tests.commands import refusal, succeed
-from tests.toolchain.evaluation.support import kitti_line, put
+from tests.toolchain.evaluation.support import box_record, kitti_line, put, write_records, write_voc
 
 MODEL = ("--model", "road-sim")
 
@@ -58,3 +59,10 @@ def test_an_image_that_is_cut_short_is_named(drives, tmp_path):
 )
 def test_options_that_would_mislead_are_refused(words, message, drives):
     assert message in refusal("eval", *words, "--data", drives / "masks")
+
+
+def test_a_class_name_that_the_locale_lacks_is_printed_as_an_escape(tmp_path):
+    write_voc(tmp_path, {"a": [("café", (1, 2, 30, 40))]})
+    results = write_records(tmp_path / "x.jsonl", [box_record("a", [("café", (1, 2, 30, 40))], ["café"])])
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "caf\\xe9" in succeed("eval", "--results", results, "--data", tmp_path, env=ascii_only).stdout

@@ -16,6 +16,7 @@ from edgerun.result import OK, STALE
 
 SHOWN = 10
 _ROUNDING = 1e-9
+_ANSWERS = ("detections", "masks", "depth")
 
 
 class Tolerance(NamedTuple):
@@ -29,6 +30,7 @@ class Tolerance(NamedTuple):
 @dataclass
 class Verdict:
     compared: int = 0
+    answered: int = 0  # of those, by a model in the first run
     detections: int = 0
     differing: int = 0
     unanswered: int = 0  # by the second run
@@ -65,6 +67,7 @@ def compare_runs(first: Path, second: Path, tolerance: Tolerance, pipeline: str 
                 difference = next(_differences(answer.table, other.table, tolerance, tracks), None)
                 verdict.detections += len(answer.table.get("detections", ()))
             verdict.compared += 1
+            verdict.answered += any(key in answer.table for key in _ANSWERS)
             if difference:
                 verdict.differing += 1
                 verdict.note(f"{title}: {difference}")
@@ -138,7 +141,7 @@ def _differences(first: Any, second: Any, tolerance: Tolerance, tracks: _Tracks)
         yield f"the frames are not the same: {first['frame']} and {second['frame']}"
     if first["status"] != OK:
         return
-    for key in ("detections", "masks", "depth"):
+    for key in _ANSWERS:
         if (key in first) != (key in second):
             yield f"only the {'first' if key in first else 'second'} run has {key}"
     yield from _detection_differences(first, second, tolerance, tracks)
@@ -169,7 +172,9 @@ def _detection_differences(first: Any, second: Any, tolerance: Tolerance, tracks
                 )
             continue
         unpaired.remove(other)
-        if abs(found["score"] - other["score"]) > tolerance.score + _ROUNDING:
+        if found["class_id"] != other["class_id"]:
+            yield f"{title} was of class {found['class_id']}, and is of class {other['class_id']}"
+        if not _agree(found["score"], other["score"], tolerance.score + _ROUNDING):
             yield f"{title} now scores {other['score']}"
         distances_m = [each.get("distance_m") or math.nan for each in (found, other)]
         if not _agree(distances_m[0], distances_m[1], tolerance.share * distances_m[0] + _ROUNDING):

@@ -74,9 +74,12 @@ def _compare_runs(arguments: argparse.Namespace, given: dict[str, Any]) -> int:
     for example in verdict.examples:
         print(printable(example))
     is_incomplete = verdict.unanswered and not tolerance.common
-    is_same = verdict.compared and not verdict.differing and not is_incomplete
+    is_same = verdict.answered and not verdict.differing and not is_incomplete
+    word = (
+        "same" if is_same else "DIFFERENT" if verdict.differing or is_incomplete else "NO ANSWERS TO COMPARE"
+    )
     print(
-        f"{'same' if is_same else 'DIFFERENT'}: {verdict.differing} of {verdict.compared} frames differ "
+        f"{word}: {verdict.differing} of {verdict.compared} frames differ "
         f"({verdict.detections} detections); {verdict.unanswered} more were answered only by the first run, "
         f"and {verdict.only_in_second} only by the second"
     )

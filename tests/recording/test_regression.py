@@ -1,7 +1,10 @@
+import argparse
+
 import numpy as np
 import pytest
 
 from edgerun.bench.regression import Tolerance, compare_runs
+from edgerun.cli import compare_command
 from edgerun.errors import UserError
 from edgerun.result import Depth, Mask
 from tests.recording.support import CAR, RIG, result_of, write
@@ -55,6 +58,28 @@ def test_a_fault_differs_and_a_stale_frame_is_unanswered(tmp_path):
     assert compared(tmp_path, run(), run(status="stale", **nothing)).unanswered == 1
     verdict = compared(tmp_path, run(status="stale", **nothing), run())
     assert (verdict.compared, verdict.unanswered, verdict.only_in_second) == (1, 0, 1)
+
+
+def test_a_class_that_keeps_its_label_but_not_its_number_differs(tmp_path):
+    assert "of class 3" in compared(tmp_path, run(), run(detections=[FOUND._replace(class_id=3)])).examples[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"status": "fault", "reason": "unreadable", "detections": None}, 1),
+        ({"status": "stale", "reason": "late", "detections": None}, 1),
+        ({"detections": None}, 1),  # as with --model none
+        ({"detections": []}, 0),
+    ],
+)
+def test_runs_in_which_no_model_answered_are_not_the_same(tmp_path, capsys, fields, status):
+    paths, parser = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"], argparse.ArgumentParser()
+    for path in paths:
+        write(path, [result_of(0, **fields)])
+    compare_command.add_arguments(parser)
+    assert compare_command.main(parser.parse_args([*map(str, paths)])) == status
+    assert capsys.readouterr().out.startswith("NO ANSWERS" if status else "same")
 
 
 def test_two_runs_in_one_file_are_refused(tmp_path):

@@ -16,3 +16,10 @@ def give_up_real_time() -> None:
     """Let a real-time loop take the core from the calling thread."""
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+def run_in_the_background() -> None:
+    """Put the calling thread, and those that it starts, behind any loop."""
+    give_up_real_time()
+    with contextlib.suppress(OSError):
+        os.nice(5)  # on Linux, for this thread alone

@@ -54,7 +54,12 @@ def load_zenoh() -> Any:
 
 
 def key_of(uri: str) -> str:
-    key = without_options(uri)[len("zenoh:") :].strip("/")
+    rest = uri[len("zenoh:") :]
+    if rest.startswith("//") or any(":" in piece.rpartition("@")[0] for piece in rest.split("&")):
+        raise UserError(  # which does not quote it, as it may hold a password
+            "Write Zenoh's address as zenoh:KEY?connect=tcp/HOST:PORT. A login goes in a file: ?config=PATH."
+        )
+    key = without_options(rest).strip("/")
     if not re.fullmatch(r"[^/*$?#@\s]+(/[^/*$?#@\s]+)*", key):
         raise UserError(f"'{key}' is no Zenoh key. Write one without wildcards, like zenoh:car/front.")
     return key
@@ -136,5 +141,6 @@ class Link:
 
 
 def _brief(error: Exception) -> str:
-    """Without the places in Zenoh's source, or the lines of a file, which may hold a password."""
-    return re.sub(r" at \S+\.rs:\d+\.?", "", str(error)).partition("\\n")[0].partition("\n")[0].strip(" .")
+    """Without the places in Zenoh's source, or a file's lines and values, which may hold a password."""
+    text = re.sub(r"(invalid (?:type|value)): .*(, expected)", r"\1\2", str(error))
+    return re.sub(r" at \S+\.rs:\d+\.?", "", text).partition("\\n")[0].partition("\n")[0].strip(" .")

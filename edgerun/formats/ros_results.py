@@ -76,10 +76,12 @@ def small_topics(result: Result) -> list[Topic]:
 
 
 def map_topics(result: Result) -> list[Topic]:
-    topics = [
-        Topic(f"masks/{ros_name(mask.name)}", ros_types.IMAGE, functools.partial(_mask_message, mask))
-        for mask in result.masks
-    ]
+    topics: list[Topic] = []
+    for mask in result.masks:
+        name = f"masks/{ros_name(mask.name)}"
+        while any(topic.name == name for topic in topics):  # as for `a.b` and `a-b`
+            name += "_2"
+        topics.append(Topic(name, ros_types.IMAGE, functools.partial(_mask_message, mask)))
     if result.depth:
         topics.append(_map_topic("disparity", result.depth.trusted_px))
         if result.depth.rig:

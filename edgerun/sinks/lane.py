@@ -6,7 +6,6 @@ import contextlib
 import copy
 import errno
 import logging
-import os
 import queue
 import threading
 import time
@@ -15,11 +14,10 @@ from typing import Callable
 from edgerun.errors import Fault
 from edgerun.result import Result
 from edgerun.sinks.base import Sink, Stopped
-from edgerun.system import give_up_real_time
+from edgerun.system import run_in_the_background
 
 log = logging.getLogger(__name__)
 
-PICTURE_NICENESS = 5
 STUCK_AFTER_S = 2.0
 _POLL_S = 0.1
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -154,9 +152,7 @@ class Lane:
 
     def _run(self) -> None:
         if self._real_time and self.sink.wants_pictures and not self.sink.is_urgent:
-            give_up_real_time()
-            with contextlib.suppress(OSError):
-                os.nice(PICTURE_NICENESS)  # on Linux, for this thread alone
+            run_in_the_background()
         while True:
             try:
                 result = self._results.get(timeout=self.sink.rest_after_s)

@@ -54,6 +54,8 @@ def kind_of(uri: str) -> Kind:
 def _key_of_path(uri: str) -> str:
     if uri in ("", STANDARD_OUTPUT):
         return uri
+    if re.search(r"(?i)(^|/)(mqtts?|https?):", uri):  # a misspelt address must not become a folder
+        return ""
     if _is_folder(uri):
         return "/"
     suffix = Path(uri).suffix.lower()

@@ -83,3 +83,8 @@ def test_masks_depth_distances_and_power():
 
 def test_names_become_ones_that_ros_allows():
     assert [*map(ros_name, ("front-left", "2nd", "a.b__c"))] == ["front_left", "_2nd", "a_b_c"]
+
+
+def test_masks_whose_names_ros_cannot_tell_apart_keep_separate_topics():
+    masks = [Mask(name, ("no",), np.zeros((1, 1), np.uint8)) for name in ("a.b", "a-b", "a b")]
+    assert len({topic.name for topic in map_topics(result_of(0, masks=masks))}) == 3

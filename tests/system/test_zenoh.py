@@ -8,7 +8,9 @@ import time
 
 import pytest
 
+from edgerun.errors import UserError
 from edgerun.formats import ros_types
+from edgerun.sinks.outputs import make_sink
 from edgerun.zenoh_link import Endpoints, make_config
 from tests.commands import records, refusal
 from tests.loop.live import PATIENT, REPLAY, Watched, noise_source, watched
@@ -46,6 +48,23 @@ def test_by_default_it_stays_on_loopback_and_scouts_for_nobody(tmp_path):
         assert config["scouting"]["multicast"]["enabled"] is config["scouting"]["gossip"]["enabled"] is False
     assert config["transport"]["link"]["tx"]["lease"] == 777
     assert make_config(Endpoints(), "connect").get_json("listen/endpoints") == "[]"
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "zenoh://127.0.0.1:1/car",
+        "zenoh://me:s3cret@127.0.0.1/car",
+        "zenoh:car?connect=tcp/me:s3cret@127.0.0.1",
+        "zenoh:car?config={}/z.json5",
+        "mqtt:/me:s3cret@127.0.0.1/car/",
+    ],
+)
+def test_a_misspelt_address_or_login_is_refused_and_its_password_not_shown(tmp_path, uri):
+    (tmp_path / "z.json5").write_text('{transport: {auth: {usrpwd: "me:s3cret"}}}')
+    with pytest.raises(UserError) as refused:
+        make_sink(uri.format(tmp_path), [])
+    assert "s3cret" not in str(refused.value)
 
 
 def test_a_port_in_use_is_named_before_any_file_is_touched(tmp_path):

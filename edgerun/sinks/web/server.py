@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import logging
-import os
 import socket
 import socketserver
 import sys
@@ -15,13 +14,12 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, Callable, Mapping, NamedTuple
 from urllib.parse import urlsplit
 
-from edgerun.system import give_up_real_time
+from edgerun.system import run_in_the_background
 
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 32
 SLOW_CLIENT_S = 5.0
-NICENESS = 5
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -92,9 +90,7 @@ class Server(socketserver.ThreadingTCPServer):
             log.warning("A web request failed: %r", error)
 
     def _serve(self) -> None:
-        give_up_real_time()  # the requests' threads inherit both
-        with contextlib.suppress(OSError):
-            os.nice(NICENESS)
+        run_in_the_background()
         with contextlib.suppress(ValueError, OSError):  # closed meanwhile
             while not self._closing:
                 self.handle_request()  # unlike serve_forever, it sleeps until a client comes

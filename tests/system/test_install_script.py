@@ -1,6 +1,7 @@
 """install.sh, run by BusyBox's shell into a fake root. The bundles are boards', built for this machine."""
 
 import hashlib
+import importlib
 import json
 import os
 import platform
@@ -21,6 +22,7 @@ from edgerun.config.daemon import load_config
 from tests.loop.live import PATIENT, REPLAY, eventually, noise_source
 from tests.system.bundles.support import FakeRoot, missing, output_of, run, unpacked_bundle
 from tests.system.needs import require
+from tools.bundle.build import PAYLOAD
 from tools.bundle.targets import TARGETS
 
 pytestmark = pytest.mark.system
@@ -126,6 +128,23 @@ def test_start_up_compiles_nothing_and_hides_nothing_of_the_systems(bundle, root
     assert {path: path.stat().st_mtime_ns for path in lib.rglob("*.pyc")} == caches != {}
     packages = {path.parent.name for path in lib.glob("*/__init__.py")}
     assert packages == {"edgerun", "mcap", "paho", "prometheus_client", "psutil", "smbus2", "tomli", "tqdm"}
+
+
+@pytest.mark.parametrize(
+    ("version", "taken"), [((3, 7), [3]), ((3, 8), []), ((3, 9), [0, 2]), ((3, 10), [1, 2]), ((3, 12), [2])]
+)
+def test_each_python_gets_the_outputs_libraries_that_it_can_import(tmp_path, monkeypatch, version, taken):
+    spares = [  # of the KV260's bundle
+        tmp_path / "lz4-4.3.2-cp39-cp39-manylinux_2_17_aarch64.manylinux2014_aarch64.whl",
+        tmp_path / "lz4-4.3.2-cp310-cp310-manylinux_2_17_aarch64.manylinux2014_aarch64.whl",
+        tmp_path / "eclipse_zenoh-1.10.2-cp39-abi3-manylinux_2_28_aarch64.whl",
+        tmp_path / "typing_extensions-4.7.1-py3-none-any.whl",
+    ]
+    for wheel in spares:
+        wheel.touch()
+    monkeypatch.syspath_prepend(PAYLOAD / "installer")
+    chosen = importlib.import_module("release").output_libraries(tmp_path, version)
+    assert chosen == [spares[number] for number in taken]
 
 
 def test_upgrade_roll_back_and_uninstall_keep_what_is_the_users(bundle, newer, root, tmp_path):

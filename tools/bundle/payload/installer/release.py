@@ -47,9 +47,7 @@ def make_release(machine: Machine) -> Path:
     checksums = _check_bundle()
     about = json.loads((BUNDLE / "bundle.json").read_text())
     wheels = [*sorted(BUNDLE.glob("wheels/*.whl")), *_numpy_if_lacking(machine)]
-    wheels += BUNDLE.glob("spare/typing_extensions-*.whl") if sys.version_info < (3, 8) else []
-    wheels += BUNDLE.glob("spare/lz4-*-cp{}{}-*.whl".format(*sys.version_info))
-    wheels += BUNDLE.glob("spare/eclipse_zenoh-*.whl") if sys.version_info >= (3, 9) else []
+    wheels += output_libraries(BUNDLE / "spare", sys.version_info[:2])
     recipe = repr((checksums, sys.executable, len(wheels), machine.has_systemd))
     release = machine.home / f"{about['version']}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
     fresh, old = machine.home / ".new", machine.home / ".old"
@@ -69,6 +67,16 @@ def make_release(machine: Machine) -> Path:
         for leftover in (fresh, old):
             shutil.rmtree(leftover, ignore_errors=True)
     return release
+
+
+def output_libraries(spare: Path, python: tuple[int, int]) -> list[Path]:
+    """The outputs' wheels that this Python needs and can import."""
+    patterns = ["lz4-*-cp{}{}-*.whl".format(*python)]
+    if python < (3, 8):
+        patterns.append("typing_extensions-*.whl")
+    if python >= (3, 9):
+        patterns.append("eclipse_zenoh-*.whl")
+    return [wheel for pattern in patterns for wheel in spare.glob(pattern)]
 
 
 def _check_bundle() -> str:

@@ -8,7 +8,7 @@ import threading
 import weakref
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generator, Mapping, Sequence, Union
+from typing import TYPE_CHECKING, Any, Callable, Generator, Mapping, Sequence, Union
 
 from edgerun.catalogue import require_toolchain
 from edgerun.clock import NS_PER_S, Clock
@@ -20,7 +20,9 @@ from edgerun.loop.launch import Launch
 if TYPE_CHECKING:
     import numpy as np
 
+    from edgerun.config.source import SourceConfig
     from edgerun.frame import Frame
+    from edgerun.inputs import ModelInput
     from edgerun.result import Result
     from edgerun.sources.stereo.calibration import Calibration
 
@@ -59,6 +61,22 @@ def run(
         yield from daemon.results()
 
 
+def _array_reader(
+    source: SourceConfig, inputs: Sequence[ModelInput]
+) -> Callable[[np.ndarray, float | None], tuple[Frame, float | None]] | None:
+    """What makes a frame and its time of an array that is not a picture."""
+    kinds = {input.kind for input in inputs}
+    if "events" in kinds:
+        from edgerun.sources.events.arrays import EventArrays
+
+        return EventArrays(source, inputs)
+    if "mosaic" in kinds:
+        from edgerun.sources.spectral.arrays import SpectralArrays
+
+        return SpectralArrays(source)
+    return None
+
+
 class Model:
     """Models loaded and self-checked once, then called with one picture at a time, from any thread."""
 
@@ -82,6 +100,7 @@ class Model:
             from edgerun.loop.reporter import Reporter
             from edgerun.sources.base import REPLAY
 
+            self._read = _array_reader(self._source, launch.inputs(pipeline))
             self._engine = launch.checked_engine(pipeline)
             self._reporter = Reporter(pipeline, self._engine, REPLAY, self._clock)
         except BaseException:
@@ -98,7 +117,9 @@ class Model:
     ) -> Result:
         """Answer one uint8 picture laid out as OpenCV does, or a stereo pair. Check the result's `status`.
 
+        A spectral model takes a raw mosaic or a cube instead, and one of events their structured array.
         With `track=True`, `time_s` is when it was taken, on any steady clock. By default that is now.
+        For events it is the window's end on their own clock, and by default the last one's time.
         """
         from edgerun.frame import frame_from_array
         from edgerun.sources.reading import mount
@@ -107,8 +128,11 @@ class Model:
             raise UserError("This Model belongs to the process that made it. Make one in each process.")
         if time_s is not None and not math.isfinite(time_s):
             raise UserError(f"time_s is {time_s}. Give the picture's time in seconds.")
-        frame = frame_from_array(picture, pixel_format)
         with self._lock:
+            if self._read and right is None:
+                frame, time_s = self._read(picture, time_s)
+            else:
+                frame = frame_from_array(picture, pixel_format)
             if right is not None or self._source.side_by_side:
                 frame = self._paired(frame, None if right is None else frame_from_array(right, pixel_format))
             mount(frame, self._source)

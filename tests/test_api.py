@@ -9,8 +9,12 @@ import psutil
 import pytest
 
 import edgerun
+from edgerun.mosaic import counts_of
+from edgerun.preprocess.mosaic import CubeMaker
 from edgerun.sources.simulator import render
+from edgerun.sources.simulator.hyperspectral import render_mosaic
 from tests.commands import records
+from tests.events.oracles import random_events
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +39,48 @@ def test_an_array_a_pipeline_and_the_command_agree(model, tmp_path):
     for result in (piped, model(picture()), model(picture()[..., ::-1], "rgb")):
         record = edgerun.to_record(result)
         assert (record["detections"], record["masks"]) == (printed["detections"], printed["masks"])
+
+
+def test_a_mosaic_and_its_cube_get_the_answers_of_their_files(tmp_path):
+    frame, _ = render_mosaic(3, 2.0)
+    counts, camera = counts_of(frame), {"source.mosaic": 5}
+    for name, each in zip(("dark", "white", "frame"), (*frame.sensor.references, counts)):
+        each.tofile(str(tmp_path / f"{name}.bin"))
+    camera.update({f"source.{name}": tmp_path / f"{name}.bin" for name in ("dark", "white")})
+    (piped,) = edgerun.run(tmp_path / "frame.bin", "road-spectra", settings=camera)
+    with edgerun.Model("road-spectra", settings=camera) as model:
+        assert np.array_equal(model(counts).masks[0].class_ids, piped.masks[0].class_ids)
+        for wrong, said in ((counts[1:], "but the references are"), (counts / 2, "uint8 or uint16")):
+            with pytest.raises(edgerun.UserError, match=said):
+                model(wrong)
+    with edgerun.Model("road-spectra") as model:
+        of_cells = model(CubeMaker()(frame)).masks[0].class_ids
+        with pytest.raises(edgerun.UserError, match=r"source\.mosaic"):
+            model(counts)
+    assert np.mean(of_cells == piped.masks[0].class_ids[5:1085:5, 2:2047:5]) > 0.99
+
+
+def test_an_array_of_events_gets_the_answer_of_its_recording(tmp_path):
+    events, sensor = random_events(0, 3000, (480, 272), step_us=300), {"source.size": [480, 272]}
+    np.save(tmp_path / "events.npy", events)
+    options = {"settings": sensor, "score": 0, "max_detections": 5}
+    first, *_, last = edgerun.run(tmp_path / "events.npy", "road-events", every_frame=True, **options)
+    assert len(last.detections) == 5
+    assert first.detections != last.detections
+    with edgerun.Model("road-events", **options) as model:
+        assert model(events).detections == model(events[::-1]).detections == last.detections
+        assert model(events, time_s=(events["t"][0] + 33_332) / 1e6).detections == first.detections
+        assert model(events[:0], time_s=0).status == "ok"
+        outside = events.copy()
+        outside["y"][7] = 272
+        for wrong, time_s, said in (
+            (outside, None, "y = 272"),
+            (picture(), None, "not events"),
+            (events[:0], None, "no events"),
+            (events, 1e7, "their clock"),
+        ):
+            with pytest.raises(edgerun.UserError, match=said):
+                model(wrong, time_s=time_s)
 
 
 def test_threads_get_their_own_answers(model):

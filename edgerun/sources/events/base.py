@@ -24,8 +24,8 @@ class UnknownSize(UserError):
     pass
 
 
-class EventSource(Source):
-    sensor = EVENT_CAMERA
+class EventWindows:
+    """Makes frames of events as they come."""
 
     def __init__(self, config: SourceConfig, needs: Needs) -> None:
         self._config, self._plain = config, needs.plain
@@ -75,3 +75,7 @@ class EventSource(Source):
         x = width - 1 - x if self._config.flip == "horizontal" else x
         y = height - 1 - y if self._config.flip == "vertical" else y
         return make_events(events["t"][kept], x, y, events["p"][kept])
+
+
+class EventSource(EventWindows, Source):
+    sensor = EVENT_CAMERA

@@ -18,7 +18,7 @@ _SPELLINGS = {
     "p": ("p", "pol", "polarity", "on"),
 }
 _RANGES = {"t": (-(1 << 62), 1 << 62), "x": (0, 0xFFFF), "y": (0, 0xFFFF), "p": (-1, 1)}
-_WANTED = "Save a structured array with the fields t (whole microseconds), x, y and p (0 or 1)."
+_WANTED = "Give a structured array with the fields t (whole microseconds), x, y and p (0 or 1)."
 
 
 class Npy(Encoding):
@@ -31,10 +31,7 @@ class Npy(Encoding):
         except ValueError as error:
             raise Malformed(f"cannot be read: {error}. {_WANTED}") from None
         self.header_bytes = file.tell()
-        names = {name.lower(): name for name in self._dtype.names or () if self._dtype[name].kind in "biuf"}
-        self._names = [next((names[n] for n in each if n in names), None) for each in _SPELLINGS.values()]
-        if len(shape) != 1 or not all(self._names):
-            raise Malformed(f"holds {self._dtype} {list(shape)}, not events. {_WANTED}")
+        self._names = fields_of(self._dtype, shape)
         self._left = shape[0]
 
     @property
@@ -46,9 +43,22 @@ class Npy(Encoding):
             raise Malformed("goes on after its array. Save all the events as one array.")
         count = min(len(data) // self._dtype.itemsize, self._left)
         stored = data[: count * self._dtype.itemsize].view(self._dtype)
-        t, x, y, p = (_checked(field, stored[name].copy()) for field, name in zip(_SPELLINGS, self._names))
         self._left -= count
-        return make_events(t, x, y, p > 0), stored.nbytes
+        return events_of(stored, self._names), stored.nbytes
+
+
+def fields_of(dtype: np.dtype, shape: tuple[int, ...]) -> list[str]:
+    """What such an array calls t, x, y and p."""
+    names = {name.lower(): name for name in dtype.names or () if dtype[name].kind in "biuf"}
+    chosen = [next((names[n] for n in each if n in names), "") for each in _SPELLINGS.values()]
+    if len(shape) != 1 or not all(chosen):
+        raise Malformed(f"holds {dtype} {list(shape)}, not events. {_WANTED}")
+    return chosen
+
+
+def events_of(stored: np.ndarray, names: list[str]) -> np.ndarray:
+    t, x, y, p = (_checked(field, stored[name].copy()) for field, name in zip(_SPELLINGS, names))
+    return make_events(t, x, y, p > 0)
 
 
 def _checked(field: str, values: np.ndarray) -> np.ndarray:

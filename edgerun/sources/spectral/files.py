@@ -16,12 +16,25 @@ from edgerun.sources.spectral.counts import COUNT_SUFFIXES, read_counts
 from edgerun.sources.spectral.cubes import read_cube
 
 
+def refuse_crop(config: SourceConfig) -> None:
+    if config.crop:
+        raise UserError("source.crop does not apply to spectra. Remove it; a mosaic has source.mosaic_area.")
+
+
+def known_cube(values: np.ndarray, name: object) -> np.ndarray:
+    """As float32, with 0 for what dividing by a white reference leaves where it equals the dark one."""
+    with np.errstate(over="ignore"):
+        cube = np.array(values, np.float32, order="C")
+    unknown = ~np.isfinite(cube)
+    if 2 * np.count_nonzero(unknown) > cube.size:
+        raise Fault(f"most of {name} is NaN or infinite; check the references that it was made with")
+    cube[unknown] = 0
+    return cube
+
+
 class _Files(FileSequence):
     def __init__(self, config: SourceConfig) -> None:
-        if config.crop:
-            raise UserError(
-                "source.crop does not apply to spectra. Remove it; a mosaic has source.mosaic_area."
-            )
+        refuse_crop(config)
         super().__init__(config)
         self.rate_hz = config.fps  # with one, a recording plays as the camera gave it
         self._called = f"{', '.join(self._suffixes)} files"
@@ -50,11 +63,4 @@ class CubeFiles(_Files):
             self.sensor = SpectralSensor(bands, peaks)
         if (bands, peaks) != (self.sensor.bands, self.sensor.peaks_nm):
             raise Fault(f"{path} has other bands ({bands}) than the first cube ({self.sensor.bands})")
-        # Dividing by a white reference leaves these where it was no brighter than the dark one.
-        with np.errstate(over="ignore"):
-            cube = np.array(values, np.float32, order="C")
-        unknown = ~np.isfinite(cube)
-        if 2 * np.count_nonzero(unknown) > cube.size:
-            raise Fault(f"most of {path} is NaN or infinite; check the references that it was made with")
-        cube[unknown] = 0
-        return frame_of_cube(cube, self.sensor)
+        return frame_of_cube(known_cube(values, path), self.sensor)

@@ -20,28 +20,50 @@ from edgerun.sources.spectral.counts import IMEC_SIZE, describe, read_counts
 from edgerun.sources.spectral.files import CountFiles
 
 
-class MosaicSource(Source):
+class MosaicCamera:
     """Every frame must have the size and depth of the references, or else of the first."""
 
-    sensor: MosaicSensor
+    def __init__(self, config: SourceConfig) -> None:
+        calibration = read_calibration(Path(config.calibration)) if config.calibration else None
+        self._calibrated_size = calibration.size if calibration else None
+        self.size = config.size or self._calibrated_size or IMEC_SIZE
+        self.sensor = _sensor(config, calibration, self.size)
+        self._model = self.sensor.references[1] if self.sensor.references else None
+        self._model_name = "the references"
+        self._brightest = 0 if self._model is None else int(self._model.max())
 
+    def misfit(self, frame: Frame) -> str | None:
+        counts, bits = counts_of(frame), bits_of(frame.pixels)
+        if self._calibrated_size not in (None, counts.shape[::-1]):
+            return "is {}, but the calibration is for {}x{}".format(
+                describe(counts), *self._calibrated_size or ()
+            )
+        if self._model is None:
+            self.sensor.cells_in(frame.pixels)
+            self._model, self._model_name = (
+                np.broadcast_to(counts.dtype.type(0), counts.shape),
+                "those before it",
+            )
+        if (counts.shape, counts.dtype) != (self._model.shape, self._model.dtype):
+            return f"is {describe(counts)}, but {self._model_name} are {describe(self._model)}"
+        if self._brightest >> bits:
+            return f"has {bits} bits, but the white reference has {self._brightest.bit_length()}"
+        return None
+
+
+class MosaicSource(Source):
     def __init__(self, config: SourceConfig, board: Board, kind: str) -> None:
         if config.crop:
             raise UserError(
                 "source.crop would move the filters. Give their area as source.mosaic_area instead."
             )
-        calibration = read_calibration(Path(config.calibration)) if config.calibration else None
-        self._name, self._calibrated_size = redact(config.uri), calibration.size if calibration else None
-        size = config.size or self._calibrated_size or IMEC_SIZE
-        self.sensor = _sensor(config, calibration, size)
-        self._model = self.sensor.references[1] if self.sensor.references else None
-        self._model_name, self._brightest = (
-            "the references",
-            0 if self._model is None else int(self._model.max()),
-        )
+        self._name, self._camera = redact(config.uri), MosaicCamera(config)
+        self.sensor = self._camera.sensor
         self._gave_a_frame = False
         is_file = kind in ("images", "video", "events")
-        self._inner = CountFiles(config, size) if is_file else make_plain_source(config, board, kind)
+        self._inner = (
+            CountFiles(config, self._camera.size) if is_file else make_plain_source(config, board, kind)
+        )
         self.origin = self._inner.origin
 
     def open(self) -> None:
@@ -59,7 +81,7 @@ class MosaicSource(Source):
             )
         frame = unpacked(frame)
         frame.sensor = self.sensor
-        problem = self._misfit(frame)
+        problem = self._camera.misfit(frame)
         if problem and not (self._gave_a_frame and frame.name):
             raise UserError(f"The frame from {self._name} {problem}. Give ones of the same camera and mode.")
         if problem:
@@ -69,24 +91,6 @@ class MosaicSource(Source):
 
     def close(self) -> None:
         self._inner.close()
-
-    def _misfit(self, frame: Frame) -> str | None:
-        counts, bits = counts_of(frame), bits_of(frame.pixels)
-        if self._calibrated_size not in (None, counts.shape[::-1]):
-            return "is {}, but the calibration is for {}x{}".format(
-                describe(counts), *self._calibrated_size or ()
-            )
-        if self._model is None:
-            self.sensor.cells_in(frame.pixels)
-            self._model, self._model_name = (
-                np.broadcast_to(counts.dtype.type(0), counts.shape),
-                "those before it",
-            )
-        if (counts.shape, counts.dtype) != (self._model.shape, self._model.dtype):
-            return f"is {describe(counts)}, but {self._model_name} are {describe(self._model)}"
-        if self._brightest >> bits:
-            return f"has {bits} bits, but the white reference has {self._brightest.bit_length()}"
-        return None
 
 
 def _sensor(config: SourceConfig, calibration: Calibration | None, size: tuple[int, int]) -> MosaicSensor:

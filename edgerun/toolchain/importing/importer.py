@@ -21,7 +21,6 @@ from edgerun.toolchain.importing.compiled import READERS, Compiled
 from edgerun.toolchain.importing.fitting import fit_decoders
 from edgerun.toolchain.importing.labels import COCO_LABELS
 from edgerun.toolchain.importing.onnx_package import write_package
-from edgerun.toolchain.importing.pairs import stack_inputs
 from edgerun.toolchain.importing.presets import preset_table
 
 _MEASURED_KEYS = ("format", "files", "imported", "output", "quantised")
@@ -68,7 +67,7 @@ def _read_onnx(request: Request) -> tuple[onnx.ModelProto, dict[str, Any]]:
     model = onnx_graph.read_onnx(request.file)
     table = _preset_with_metadata(request, {entry.key: entry.value for entry in model.metadata_props})
     if table["input"].get("kind") == "stereo":
-        stack_inputs(model)
+        onnx_graph.stack_inputs(model)
     cfg = _beside(request.file, ".cfg")
     if (
         table["decoder"][0]["kind"] == "yolov3"

@@ -143,3 +143,26 @@ def giga_ops(model: onnx.ModelProto) -> float | None:
 def uses_silu(model: onnx.ModelProto) -> bool:
     sigmoids = [{*node.input, *node.output} for node in model.graph.node if node.op_type == "Sigmoid"]
     return any(set(node.input) in sigmoids for node in model.graph.node if node.op_type == "Mul")
+
+
+def stack_inputs(model: onnx.ModelProto) -> None:
+    """Give a model that takes a left and a right picture the one input of a pair. Others stay as they are."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    views = [value for value in model.graph.input if value.name not in weights]
+    shapes = [[axis.dim_value for axis in view.type.tensor_type.shape.dim] for view in views]
+    if len(views) != 2 or shapes[0] != shapes[1] or len(shapes[0]) != 4:
+        return
+    views.sort(key=lambda view: "right" in view.name.lower() or "left" not in view.name.lower())
+    lengths, rows_axis = shapes[0], 1 if shapes[0][3] == 3 != shapes[0][1] else 2
+    lengths[rows_axis] *= 2
+    names = [view.name for view in views]
+    pair = onnx.helper.make_tensor_value_info(
+        "+".join(names), views[0].type.tensor_type.elem_type, [length or None for length in lengths]
+    )
+    split = onnx.helper.make_node("Split", [pair.name], names, axis=rows_axis)
+    if any(each.domain in ("", "ai.onnx") and each.version >= 18 for each in model.opset_import):
+        split.attribute.append(onnx.helper.make_attribute("num_outputs", 2))
+    model.graph.node.insert(0, split)
+    for view in views:
+        model.graph.input.remove(view)
+    model.graph.input.insert(0, pair)

@@ -93,6 +93,8 @@ class PairPlacement(Placement):
     """Each rectified view fills the input's `size`. A stored sample has a plain `Placement`: no rig."""
 
     rig: Rig | None = None
+    greens: np.ndarray | None = None  # 2 x height x width: of the input's own memory, until it is refilled
+    levels_a_step = 1.0  # of `greens`
 
 
 def rig_of(placement: Placement) -> Rig | None:

@@ -14,6 +14,7 @@ ONE_FRAME = ("sim:stereo", "--frames=1", "--every-frame", "--threads=1", "--out=
 @pytest.mark.parametrize("car_m", [5, 40])
 def test_the_car_ahead_reads_within_five_percent(car_m):
     (record,) = records(*ONE_FRAME, f"--set=source.car_m={car_m}")
+    assert record["status"] == "ok", record
     scene = render_pair(0, 0, car_m=car_m)
     box = scene.left.boxes[np.abs(scene.distances_m - car_m).argmin()]
     found = min(record["detections"], key=lambda found: np.abs(box - found["xyxy"]).sum())
@@ -30,12 +31,13 @@ def test_a_record_and_a_folder_hold_the_true_depth_on_a_board_too(tmp_path):
         decode_pfm((tmp_path / f"000000.{x}.pfm").read_bytes()) for x in ("disparity", "depth")
     )
     known = kitti > 0
-    assert kitti.dtype == np.uint16 and known.mean() == pytest.approx(record["depth"]["coverage"], abs=1e-3)
+    trusted = cv2.imread(str(tmp_path / "000000.confidence.png"), cv2.IMREAD_UNCHANGED) >= 128
+    assert kitti.dtype == np.uint16 and trusted.mean() == pytest.approx(record["depth"]["coverage"], abs=1e-3)
     np.testing.assert_array_equal(np.where(known, kitti / 256, np.nan), disparity)
     assert known[200:, 130:].mean() > 0.9 and np.median(np.abs(disparity - scene.disparity)[known]) < 0.3
     product, measured = scene.rig.focal_px * scene.rig.baseline_m, np.isfinite(metres)
     assert np.allclose(metres[measured], product / disparity[measured]) and not np.isinf(metres).any()
-    assert not (measured & ~known).any()
+    assert not (measured & ~(known & trusted)).any()
     assert not cv2.imread(str(tmp_path / "000000.disparity.jpg"))[:, :100].any()
 
     grid = record["depth"]["distance_m"]

@@ -25,7 +25,7 @@ def distances(*layers, boxes=(BOX,), rig=RIG):
     ]
 
 
-@pytest.mark.parametrize("distance_m", [2, 5, 17, 40, 80])
+@pytest.mark.parametrize("distance_m", [5, 17, 40, 80])
 @pytest.mark.parametrize("doffs_px", [0, 4])
 def test_an_object_that_fills_its_box(distance_m, doffs_px):
     rig = Rig((200, 120), 800, 0.5, (100, 60), doffs_px)
@@ -42,7 +42,7 @@ def test_an_object_that_fills_its_box(distance_m, doffs_px):
         pytest.param([(WHOLE, 30), (np.s_[30:90, :], 10)], id="in a row of others"),
         pytest.param([(WHOLE, 10)], id="flat on a wall"),
         pytest.param([(WHOLE, 30), (OBJECT, 10.6), (np.s_[75:90, 80:120], 10)], id="with a bumper"),
-        pytest.param([(np.s_[30:90, 80:95], 10)], id="partly matched"),
+        pytest.param([(np.s_[30:90, 80:105], 10)], id="partly matched"),
     ],
 )
 def test_background_and_occluders_are_passed_over(layers):
@@ -55,6 +55,11 @@ def test_background_and_occluders_are_passed_over(layers):
         pytest.param([], id="nothing matched"),
         pytest.param([(WHOLE, 30), (np.s_[30:90, 88:112], np.nan)], id="only the background matched"),
         pytest.param([(np.s_[55:60, 95:100], 10)], id="a speck"),
+        pytest.param(
+            [(WHOLE, 30), (OBJECT, np.nan), (np.s_[50:70, 90:110], 8)], id="mostly too near to match"
+        ),
+        pytest.param([(WHOLE, 30), (OBJECT, 10), (np.s_[:, :90], np.nan)], id="partly in blind columns"),
+        pytest.param([(WHOLE, 30), (OBJECT, 4)], id="partly out of the right camera's sight"),
         pytest.param([(WHOLE, 1e6)], id="at infinity"),
     ],
 )
@@ -67,6 +72,6 @@ def test_no_calibration_gives_none():
 
 
 def test_each_box_gets_its_own_even_at_the_frames_edge():
-    corner, boxes = np.s_[100:, 180:], [BOX, (180, 100, 200, 120), (0, 0, 0, 0), (0, 0, 200, 120)]
+    corner, boxes = np.s_[100:, 180:], [BOX, (180, 100, 200, 120), (50, 0, 50, 0), (0, 0, 200, 120)]
     read = distances((WHOLE, 30), (OBJECT, 10), (corner, 4), boxes=boxes)
     assert read == pytest.approx([10, 4, 30, 30], rel=0.02)

@@ -8,6 +8,7 @@ from typing import Sequence
 
 import numpy as np
 
+from edgerun.decoders.agreement import checked_confidence
 from edgerun.decoders.heads import Output
 from edgerun.errors import Fault, UserError
 from edgerun.frame import Placement
@@ -16,7 +17,7 @@ from edgerun.kernels.disparity import Nearest, Regression, Spread
 from edgerun.kernels.disparity_layout import BLEND_CHANNELS
 from edgerun.kernels.library import ELEMENT_TYPES
 from edgerun.result import Depth
-from edgerun.stereo import rig_of
+from edgerun.stereo import PairPlacement, rig_of
 
 CELL_PX = 4  # of the input: the side of a cell of scores, and the step from one channel to the next
 EDGE_PX = 1.0  # of the input: neighbours whose disparities differ by more lie on different surfaces
@@ -89,6 +90,8 @@ class DisparityDecoder:
     def __call__(self, arrays: Sequence[np.ndarray], placement: Placement) -> Depth:
         disparity, confidence = self._maps(arrays, placement)
         rig, size, step_px = rig_of(placement), placement[:2], self._maps.step_px
+        if isinstance(placement, PairPlacement):
+            confidence = checked_confidence(disparity, confidence, step_px, placement)
         if rig:
             disparity, confidence = rig.to_frame(disparity, -1), rig.to_frame(confidence, 0)
         gain = step_px * placement.frame_width / placement.width

@@ -25,27 +25,30 @@ class StereoPreprocessor(Preprocessor):
         super().__init__(input, tensor)
         self._whole = ImagePreprocessor(input.as_image, tensor)
         self._layout: object = None
+        self._levels_a_step = input.std[1] * (tensor.scale if tensor.quantised else 1)
 
     def __call__(self, frame: Frame, out: np.ndarray) -> Placement:
         assert isinstance(frame, StereoFrame)
         self._whole.check_out(out)
         layout = frame.rig, *map(layout_of, frame.views)
+        (width, height), size = self.input.size, frame.pixels.upright_size
         if layout != self._layout:
-            (width, height), size = self.input.size, frame.pixels.upright_size
             lenses = (frame.rig and frame.rig.lenses) or (None, None)
             self._kernels = [
                 _kernel(view, lens, Placement(*size, 0, top, width, height), self._whole.canvas)
                 for view, lens, top in zip(frame.views, lenses, (0, height))
             ]
-            self._placement = PairPlacement(*size, 0, 0, width, height)
-            self._placement.rig, self._layout = frame.rig, layout
+            self._layout = layout
         for kernel, view in zip(self._kernels, frame.views):
             kernel(view, out, padding_rows=False)
-        return self._placement
+        placement = PairPlacement(*size, 0, 0, width, height)
+        placement.rig, placement.levels_a_step = frame.rig, self._levels_a_step
+        placement.greens = self.tensor.as_nchw(out)[0, 1].reshape(2, height, width)
+        return placement
 
     def show_sample(self, levels: np.ndarray, out: np.ndarray) -> Placement:
         left, right = (frame_from_array(view, "rgb") for view in np.split(levels, 2))
-        return self(StereoFrame.of(left, right), out)
+        return Placement(*self(StereoFrame.of(left, right), out))
 
 
 PREPROCESSOR = StereoPreprocessor

@@ -14,6 +14,8 @@ import numpy as np
 from edgerun.result import MIN_CONFIDENCE, Depth, Detection
 
 MIN_SHARE = 0.12  # of the box, that a surface must fill
+_LEAST_TRUSTED = 0.5  # of the box: with less, the object may be the part that is too near to match
+_MOST_BLIND = 0.1  # of the box's width: with more, the object's near end may be the part that is not seen
 _SAMPLES_A_SIDE = 16
 _RING_GAP = 0.15  # of the box's size: matchers smear an object a little past its edge
 # A surface is this many bins of log(disparity + softening): 4% either way, but never under a quarter pixel.
@@ -39,12 +41,20 @@ _ACROSS, _DOWN, _WEIGHTS = _pattern()
 def with_distances(detections: Sequence[Detection], depth: Depth) -> list[Detection]:
     if not detections or depth.rig is None:
         return list(detections)
-    samples_px = _sample(np.array([found.xyxy for found in detections]), depth)
-    distances_m = depth.to_metres(_object_disparities(samples_px, depth.rig.doffs_px)).tolist()
+    boxes = np.array([found.xyxy for found in detections])
+    disparities_px = _object_disparities(_sample(boxes, depth), depth.rig.doffs_px)
+    disparities_px[_are_blind(boxes, disparities_px, depth)] = np.nan
+    distances_m = depth.to_metres(disparities_px).tolist()
     return [
         found._replace(distance_m=distance_m if distance_m > 0 else None)  # NaN is not above 0
         for found, distance_m in zip(detections, distances_m)
     ]
+
+
+def _are_blind(boxes: np.ndarray, disparities_px: np.ndarray, depth: Depth) -> np.ndarray:
+    """Whether each starts in columns that the model leaves out, or out of the right camera's sight."""
+    first_column = (depth.confidence[::_SAMPLES_A_SIDE].max(0) >= MIN_CONFIDENCE).argmax()
+    return boxes[:, 0] + _MOST_BLIND * (boxes[:, 2] - boxes[:, 0]) < np.fmax(disparities_px, first_column)
 
 
 def _sample(boxes: np.ndarray, depth: Depth) -> np.ndarray:
@@ -70,7 +80,8 @@ def _object_disparities(samples_px: np.ndarray, doffs_px: float) -> np.ndarray:
     merits = np.where(inside >= np.maximum(0.9 * around, MIN_SHARE), inside * (1.2 - around) ** 2, 0)
     centres = merits.argmax(1)[:, None]
     near_px = _near_side(np.where(known, samples_px, -1)[:, :inner], bins[:, :inner] - centres)
-    return np.where(merits.any(1), near_px, np.float32("nan"))
+    is_measured = merits.any(1) & (known[:, :inner] @ _WEIGHTS >= _LEAST_TRUSTED)
+    return np.where(is_measured, near_px, np.float32("nan"))
 
 
 def _near_side(samples_px: np.ndarray, bins: np.ndarray) -> np.ndarray:

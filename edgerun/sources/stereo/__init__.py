@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,11 @@ def make_stereo_source(config: SourceConfig, board: Board, kind: str) -> Source:
 
     if config.right is None:
         return SideBySide(config, _view_source(config, board, kind))
+    if not kind.startswith("sim:") and os.path.realpath(config.uri) == os.path.realpath(config.right):
+        raise UserError(
+            f"{config.uri} is named twice. If its frames hold both views, name it once, with "
+            "--set source.side_by_side=true."
+        )
     right_kind = source_kind(config.right)
     if kind == right_kind == "images":
         return NamedPairs(config)

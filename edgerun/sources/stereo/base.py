@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from abc import abstractmethod
 
 from edgerun.config.source import SourceConfig
@@ -10,6 +11,8 @@ from edgerun.frame import Frame
 from edgerun.sources.base import LIVE, BadFrame, Source
 from edgerun.sources.stereo.calibration import Calibration
 from edgerun.stereo import STEREO_CAMERA, StereoFrame
+
+log = logging.getLogger(__name__)
 
 
 def joined(left: Frame, right: Frame, calibration: Calibration | None) -> StereoFrame:
@@ -39,6 +42,10 @@ class StereoSource(Source):
 
     def __init__(self, config: SourceConfig) -> None:
         self._calibration = Calibration(config) if config.calibration else None
+        if not self._calibration:
+            log.info(
+                "with no source.calibration, the views must be rectified already, and results have no metres"
+            )
         self.unmatched, self._gave_a_pair = 0, False
         self._first: Frame | BadFrame | None = None
 

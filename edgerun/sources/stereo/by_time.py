@@ -32,11 +32,6 @@ class TimedPairs(StereoSource):
     def __init__(self, config: SourceConfig, left: Source, right: Source) -> None:
         if (left.origin == LIVE) != (right.origin == LIVE):
             raise UserError(f"Of {config.uri} and {config.right}, only one is live. Give two of a kind.")
-        if left.origin == LIVE and config.uri == config.right:
-            raise UserError(
-                f"{config.uri} is named twice. If its frames hold both views, name it once, with "
-                "--set source.side_by_side=true."
-            )
         super().__init__(config)
         self._config, self._sources, self.origin = config, (left, right), left.origin
         self._held: list[_Stamped | None] = [None, None]

@@ -124,18 +124,30 @@ def test_a_detector_cannot_be_scored_on_pairs(tmp_path):
         evaluate("road-sim", kitti(tmp_path, 1))
 
 
-def test_sgbm_reproduces_the_reference_on_real_pairs(data):
+def test_sgbm_reproduces_the_reference_on_real_pairs(data, tmp_path):
     folder = data / "stereo/kitti2015"
-    figures = json.loads(succeed("eval", "--model=sgbm", "--data", folder, "--split=last:3", "--json").stdout)
+    for side in ("image_2", "image_3"):
+        (tmp_path / side).mkdir()
+        for path in sorted((folder / side).iterdir())[-3:]:
+            (tmp_path / side / path.name).symlink_to(path)
+    succeed("run", "image_2", "image_3", "--model=sgbm", "--out=out/", cwd=tmp_path)
+    for path in tmp_path.glob("out/*.confidence.png"):  # the reference counts every answer of the matcher
+        path.unlink()
+    checked, figures = (
+        json.loads(succeed("eval", answers, "--data", folder, "--split=last:3", "--json").stdout)
+        for answers in ("--model=sgbm", f"--results={tmp_path}/out")
+    )
     for row in list(csv.DictReader((folder / "reference.csv").read_text().splitlines()))[-3:]:
         ours = [figures["pairs"][row["id"]][key] for key in ("coverage", "covered_epe", "covered_d1")]
         theirs = [float(row["sgbm_coverage"]), float(row["sgbm_epe"]), float(row["sgbm_d1_pct"]) / 100]
         assert ours == pytest.approx(theirs, rel=0.01)
+        assert checked["pairs"][row["id"]]["d1"] == figures["pairs"][row["id"]]["d1"]
+        assert 0.95 * ours[0] < checked["pairs"][row["id"]]["coverage"] < ours[0]
 
 
 def two_input_model(path):
     """Its "disparity" is the left view's red, less the right view's."""
-    views = [helper.make_tensor_value_info(name, 1, [1, 3, 6, 8]) for name in ("right", "left")]
+    views = [helper.make_tensor_value_info(name, 1, [1, 3, 6, 144]) for name in ("right", "left")]
     red = numpy_helper.from_array(np.float32([255, 0, 0]).reshape(1, 3, 1, 1), "red")
     nodes = [
         helper.make_node("Sub", ["left", "right"], ["apart"]),
@@ -150,12 +162,17 @@ def test_a_model_of_two_inputs_is_imported_scored_and_quantised(tmp_path):
     data = tmp_path / "data"
     for index in range(4):
         names = (f"{side}/{index}.png" for side in ("left", "right", "disparity"))
-        truth = np.roll(np.arange(5, 53, dtype=np.float32), index).reshape(6, 8)
+        truth = np.roll(np.arange(5, 53, dtype=np.float32).repeat(18), index).reshape(6, 144)
         save_pair(data, *names, (0, 100), truth)
-        save(data / f"left/{index}.png", np.dstack([truth + 100] * 3).astype(np.uint8))
+        stripes = np.indices(truth.shape)[0] * 40  # which bear out any disparity
+        save(data / f"left/{index}.png", np.dstack([truth + 100, stripes, truth + 100]).astype(np.uint8))
+        save(
+            data / f"right/{index}.png",
+            np.dstack([truth * 0 + 100, stripes + 9, truth * 0 + 100]).astype(np.uint8),
+        )
     model, package = two_input_model(tmp_path / "m.onnx"), tmp_path / "package"
     request = Request(model, package, "disparity", sample=data / "left/0.png", data=data)
-    assert import_model(request).manifest.input.size == (8, 6)
+    assert import_model(request).manifest.input.size == (144, 6)
     assert evaluate(package, data)["epe"] < 1e-3
     options = ("--board=rv1126", "--data", data, "--out", tmp_path / "int8", "--threads=1", "--json")
     accuracy = json.loads(succeed("quantize", "--model", package, *options).stdout)["accuracy"]

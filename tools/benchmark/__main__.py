@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import importlib
 import os
 import pkgutil
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import edgerun
 from edgerun.kernels.library import stop_threads
 from tools.benchmark import sections
 from tools.benchmark.harness import Row, Settings
@@ -36,6 +38,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(names):
         parser.error(f"no section {', '.join(unknown)}; use any of: {', '.join(names)}")
+    # As pip and the bundles do, and did for the peers. With PYTHONDONTWRITEBYTECODE each start would compile.
+    compileall.compile_dir(Path(edgerun.__file__).parent, quiet=1)
     missed = 0
     with tempfile.TemporaryDirectory() as scratch:
         data = arguments.data and arguments.data.resolve()

@@ -59,6 +59,8 @@ def run(
         options.setdefault("out", [])
     with Daemon(_configure(config, settings, source=source, model=model, **options), fetch_model) as daemon:
         yield from daemon.results()
+    if daemon.sinks.incomplete:
+        raise Fault(f"Results are missing from {', '.join(daemon.sinks.incomplete)}; the log says why.")
 
 
 def _array_reader(

@@ -99,7 +99,7 @@ def main(arguments: argparse.Namespace) -> int:
     failures = list(_failures(summary))
     for failure in failures:
         log.error("%s", failure)
-    return 1 if failures else 0
+    return 1 if failures or daemon.sinks.incomplete else 0
 
 
 def _configure(arguments: argparse.Namespace) -> tuple[Config, int | None]:

@@ -8,6 +8,8 @@ from collections import defaultdict
 import pytest
 from rosbags.highlevel import AnyReader
 
+from edgerun.api import run as run_in_process
+from edgerun.errors import Fault
 from edgerun.formats.records import read_tables
 from tests.commands import edgerun, records, refusal, succeed
 from tests.loop.live import PATIENT, REPLAY, noise_source, watched
@@ -90,12 +92,20 @@ def test_a_full_disk_stops_each_file_with_one_message_and_an_earlier_one_is_kept
     outputs = [f"--out={tmp_path}/{name}" for name in files]
     with watched(*source, *REPLAY, *PATIENT, "--out=-", *outputs) as run:
         run.until(lambda _: (tmp_path / "x.jsonl").stat().st_size)
-        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (100, 100))
+        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (0, 0))
         run.until(lambda record: record.get("health", {}).get("lost_by_outputs", 0) > 50)
         run.until_status("ok")
         run.process.send_signal(signal.SIGTERM)
         messages = run.process.communicate()[1]
     assert run.process.returncode == 1 and "Traceback" not in messages
-    assert messages.count("Cannot write") == messages.count("It gets no more results") == len(files)
+    assert messages.count("Cannot write") == len(files) and "recovers" not in messages
     assert lines_of(tmp_path / "x.jsonl")
     assert (tmp_path / "x.1.mcap").read_text() == "earlier"
+
+
+def test_a_library_run_gives_every_result_and_then_says_that_its_output_is_incomplete(tmp_path):
+    source, results = {"source.uri": noise_source(tmp_path, fps=50), "source.loop": True}, []
+    with pytest.raises(Fault, match="missing from /dev/full"):
+        for result in run_in_process(model="none", settings=source, out=["/dev/full"], frames=3):
+            results.append(result)
+    assert len(results) == 3

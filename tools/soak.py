@@ -50,6 +50,12 @@ def write_footage(path: Path) -> str:
     return f"raw:{path}?format=rgb&size={echo.SIDE_PX}x{echo.SIDE_PX}"
 
 
+def own_mb(process: psutil.Process) -> float:
+    """Without the libraries' pages, which the kernel drops when they are not used: that would hide a leak."""
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
 def stretches(daemon: subprocess.Popen, frames: int) -> Iterator[Stretch]:
     ages_ms, tracks = [], 0
     for seq, line in enumerate(daemon.stdout):
@@ -61,7 +67,7 @@ def stretches(daemon: subprocess.Popen, frames: int) -> Iterator[Stretch]:
             tracks = max([tracks, *(found["track_id"] for found in record["detections"])])
         if (seq + 1) % (frames // STRETCHES) == 0:
             process = psutil.Process(daemon.pid)
-            sizes_mb = [each.memory_info().rss / 1e6 for each in (process, *process.children())]
+            sizes_mb = [own_mb(each) for each in (process, *process.children())]
             deciles_ms = statistics.quantiles(ages_ms, n=10)
             yield Stretch(seq + 1, *sizes_mb, process.num_fds(), deciles_ms[0], deciles_ms[4], tracks)
             ages_ms = []

@@ -50,13 +50,21 @@ def answer(seq, taken, shown=None, label=echo.SOUND, age_ns=1000):
         (answer(1, 900), "old frame"),
         (answer(1, 901, label=echo.DAMAGED), "damaged"),
         (answer(1, 901, age_ns=3 * 10**8), "expired"),
-        (answer(1, 930), "keeps an id"),
         ({**answer(1, 901), "status": "fault", "reason": "lost"}, "has detections"),
     ],
 )
 def test_each_wrong_answer_is_named(second, complaint):
     found = list(checks.wrong_answers([answer(0, 900), second], 20))
     assert [complaint in each for each in found] == [True] if complaint else not found
+
+
+def test_an_id_that_outlasts_a_long_fault_is_named():
+    faults = [
+        {"seq": n, "status": "fault", "reason": "lost", "publish_ns": (900 + n) * FRAME_NS}
+        for n in range(1, 30)
+    ]
+    (complaint,) = checks.wrong_answers([answer(0, 900), *faults, answer(30, 930)], 20)
+    assert "keeps an id" in complaint
 
 
 def test_only_a_stall_within_a_gap_counts_towards_it():

@@ -34,7 +34,8 @@ class Gap(NamedTuple):
 def wrong_answers(records: Sequence[Record], rate_hz: float) -> Iterator[str]:
     """A picture's own number says when it was taken, whatever the record claims."""
     max_age_ns = max(MIN_AGE_NS, AGE_PERIODS * 1e9 / rate_hz)
-    last_taken_ns, last_seen_ns, last_id = 0, 0, None
+    last_taken_ns, last_id = 0, None
+    faults_ns: list[int] = []  # since the last answer. A `stale` period may still have had a frame tracked.
     for seq, record in enumerate(records):
         if record["seq"] != seq:
             yield f"record {seq} is missing"
@@ -42,8 +43,8 @@ def wrong_answers(records: Sequence[Record], rate_hz: float) -> Iterator[str]:
         if record["status"] != "ok":
             if "detections" in record or not record.get("reason"):
                 yield f"record {seq} is {record['status']}, but has detections or no reason"
-            if record["status"] == "stale" and record["frame"]:  # too late to publish, but it was tracked
-                last_seen_ns = record["capture_ns"]
+            if record["status"] == "fault":
+                faults_ns.append(record["publish_ns"])
             continue
         if [found["label"] for found in record["detections"]] != [echo.SOUND]:
             yield f"record {seq} is ok from a damaged frame"
@@ -54,9 +55,9 @@ def wrong_answers(records: Sequence[Record], rate_hz: float) -> Iterator[str]:
             yield f"record {seq} is ok from an old frame, passed off as new"
         elif not record["publish_ns"] <= record["expires_ns"] <= taken_ns + max_age_ns:
             yield f"record {seq} is ok from a frame that has expired"
-        elif found["track_id"] == last_id and taken_ns - last_seen_ns > TRACK_MEMORY_NS:
+        elif found["track_id"] == last_id and faults_ns and faults_ns[-1] - faults_ns[0] > TRACK_MEMORY_NS:
             yield f"record {seq} keeps an id across a long fault"
-        last_taken_ns, last_seen_ns, last_id = max(taken_ns, last_taken_ns), taken_ns, found["track_id"]
+        last_taken_ns, last_id, faults_ns = max(taken_ns, last_taken_ns), found["track_id"], []
 
 
 def long_gaps(records: Sequence[Record], rate_hz: float, stalls: Sequence[Stall]) -> Iterator[Gap]:

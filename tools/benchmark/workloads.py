@@ -77,6 +77,7 @@ def event_file(folder: Path, size: tuple[int, int], per_s: int, seconds: float) 
 
 
 def stereo(settings: Settings, size: tuple[int, int] = (752, 480)) -> Workload:
+    """Stored outputs do not fit these views, so each frame pays for the search for a swap: the worst case."""
     folder = settings.data / "stereo/kitti2015"
     views = [cv2.imread(str(folder / each / "000001_10.jpg")) for each in ("image_2", "image_3")]
     pair = np.hstack([cv2.resize(view, size) for view in views])

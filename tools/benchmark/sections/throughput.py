@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import shutil
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +33,7 @@ def run(settings: Settings) -> Iterator[Row]:
     logging.getLogger("edgerun").setLevel(logging.ERROR)
     with workloads.outputs(settings.scratch / "throughput") as outputs:
         for workload in sensors(settings):
+            shutil.rmtree(outputs["folder"][0], ignore_errors=True)  # replacing a file waits for the disk
             yield Row(f"{workload.name}: the limit, one copy of a frame", _copy_ms(workload.frame_bytes))
             for name, out in outputs.items():
                 keys = {**workload.settings, "out": out, "threads": max(settings.threads)}

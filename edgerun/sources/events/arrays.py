@@ -44,7 +44,7 @@ class EventArrays(EventWindows):
                 f"{last_us / US_PER_S:g} s. Give the window's end on their clock, or leave it out. "
                 "For a window without events, give an empty array."
             )
-        end_us = last_us if time_s is None else round(time_s * US_PER_S)
+        end_us = last_us if time_s is None else round(float(time_s) * US_PER_S)
         return self._frame([events[: count_until(events, end_us)]], end_us, 0), end_us / US_PER_S
 
     def _in_order(self, array: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ def _agreement(left: np.ndarray, right: np.ndarray, matched: np.ndarray) -> tupl
     np.multiply(left + right, counted, both)
     np.square(apart, apart_squared)
     np.square(both, both_squared)
-    cells = sum(terms[:, row::down] for row in range(down))
+    cells = terms.reshape(6, -1, down, terms.shape[2]).sum(2)
     cells = cells.reshape(-1, across).dot(np.ones(across, np.float32)).reshape(6, cells.shape[1], -1)
     around = cells.copy()
     for sums in (around, around.swapaxes(1, 2)):

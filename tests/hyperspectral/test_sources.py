@@ -9,6 +9,7 @@ import pytest
 from edgerun.board import load_board
 from edgerun.config.source import SourceConfig
 from edgerun.errors import UserError
+from edgerun.formats.matlab import variables_in
 from edgerun.mosaic import counts_of, saturated_share
 from edgerun.preprocess.mosaic import CubeMaker
 from edgerun.sources import make_source
@@ -206,6 +207,28 @@ def test_numpy_and_matlab_cubes_are_read_with_their_bands_first_or_last(tmp_path
         np.testing.assert_array_equal(frame.planes[0], np.where(np.isfinite(spoilt), CUBE, 0))
     assert "other bands (9) than the first cube (25)" in str(bad[0])
     assert all("cut short" in str(each) for each in bad[1:])
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_matlab_arrays_are_those_that_scipy_wrote(tmp_path, compressed):
+    savemat = pytest.importorskip("scipy.io").savemat
+    kinds = ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8")
+    arrays = {f"a{kind}": np.arange(30).reshape(2, 3, 5).astype(kind) for kind in kinds}
+    arrays.update(a_much_longer_name=np.uint8([[7]]), none=np.zeros((0, 3)))
+    others = {"text": "x", "table": {"a": 1}, "complex": np.ones(3) * 1j, "truth": np.ones(3, bool)}
+    savemat(tmp_path / "a.mat", {**others, **arrays}, do_compression=compressed)
+    variables = variables_in(memoryview((tmp_path / "a.mat").read_bytes()))
+    np.testing.assert_equal({each.name: each.read() for each in variables}, arrays)
+
+
+def test_real_matlab_files_read_as_in_scipy(data):
+    loadmat = pytest.importorskip("scipy.io").loadmat
+    for name in ("jasperRidge2_R198.mat", "GT_Jasper.mat"):
+        path = data / "hyperspectral/jasper_ridge" / name
+        arrays = {key: value for key, value in loadmat(path).items() if np.asarray(value).dtype.kind in "iuf"}
+        del arrays["__globals__"]
+        variables = variables_in(memoryview(path.read_bytes()))
+        np.testing.assert_equal({each.name: each.read() for each in variables}, arrays)
 
 
 def test_both_versions_of_imecs_real_files_load(data):

@@ -45,8 +45,9 @@ def packet_bomb():
 
 def matlab_bomb():
     file = io.BytesIO()
-    savemat(file, {"cube": np.zeros((3, 4, 5))})
-    return file.getvalue().replace(struct.pack("<3i", 3, 4, 5), struct.pack("<3i", *HUGE))
+    savemat(file, {"cube": np.zeros((3, 4, 5), np.uint8)})
+    stated = file.getvalue().replace(struct.pack("<3i", 3, 4, 5), struct.pack("<3i", 2000, 2000, 1000))
+    return stated.replace(struct.pack("<2I", 2, 60), struct.pack("<2I", 2, 4 * 10**9))
 
 
 def png_bomb():

@@ -76,8 +76,9 @@ def fuzz(name: str, seconds: float, out: Path, scratch: Path) -> None:
 
     def run_one(data: bytes) -> None:
         nonlocal count
-        if not count:  # starting libFuzzer replaces the function
+        if not count:  # or libFuzzer would replace the first, and keep no input at a crash
             atheris._trace_cmp = _sparing_arrays(atheris._trace_cmp)
+            faulthandler.enable()
         count += 1
         trials.run(target, data)
         if time.process_time() > end_s:
@@ -101,7 +102,6 @@ def fuzz(name: str, seconds: float, out: Path, scratch: Path) -> None:
         "verbosity": 0,
     }
     flags = [f"-{key}={value}" for key, value in options.items()]
-    faulthandler.enable()
     atheris.Setup([name, str(corpus), *flags], run_one, custom_mutator=mutator)
     atheris.Fuzz()
 

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from edgerun.errors import Fault, UserError
+from edgerun.errors import Fault
+from edgerun.formats.matlab import variables_in
 from edgerun.frame import MAX_SIDE_PX
 from edgerun.inputs.mosaic import MAX_BANDS
 from edgerun.npy import map_array
 
 MAX_VALUES = 1 << 29
 _MAX_HEADER_BYTES = 1 << 20
-_MATLAB_NUMBERS = (
-    "double",
-    "single",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
-_UNMIXING_NAMES = ["Y", "nRow", "nCol"]
 _ENVI_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4"}
 _ENVI_AXES = {"bsq": "bls", "bil": "lbs", "bip": "lsb"}  # bands, lines and samples, outermost first
 _ENVI_DATA_SUFFIXES = ("", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip")
@@ -38,7 +32,7 @@ def read_cube(path: Path) -> Cube:
         cube = reader(path)
     except OSError as error:
         raise Fault(f"cannot read {path}: {error.strerror or 'it is cut short'}") from None
-    except (ValueError, TypeError, EOFError, IndexError) as error:
+    except (ValueError, TypeError, EOFError, IndexError, OverflowError) as error:
         raise Fault(f"{path} is cut short or is not a cube ({error})") from None
     shape, dtype = cube.values.shape, cube.values.dtype
     fits = len(shape) == 3 and 2 <= shape[2] <= MAX_BANDS and max(shape) <= MAX_SIDE_PX
@@ -62,38 +56,22 @@ def _read_numpy(path: Path) -> Cube:
 
 
 def _read_matlab(path: Path) -> Cube:
-    try:
-        from scipy.io import loadmat, whosmat
-    except ImportError:
-        raise UserError("Reading .mat cubes needs SciPy. Install it: pip install scipy") from None
-    with _matlab_errors(path):
-        shapes = {name: shape for name, shape, kind in whosmat(str(path)) if kind in _MATLAB_NUMBERS}
-    # The unmixing benchmarks hold bands by pixels, column by column.
-    is_unmixing = set(_UNMIXING_NAMES) <= set(shapes)
-    cubes = ["cube"] if "cube" in shapes else [name for name, shape in shapes.items() if len(shape) == 3]
-    names = _UNMIXING_NAMES if is_unmixing else cubes
-    if not is_unmixing and len(cubes) != 1:
-        raise Fault(f"{path} has {len(cubes)} variables of three axes; name the one to read 'cube'")
-    if any(np.prod(shapes[name], dtype=float) > MAX_VALUES for name in names):  # before it is unpacked
-        raise Fault(f"{path} holds over {MAX_VALUES >> 20} Mi numbers")
-    with _matlab_errors(path):
-        variables = loadmat(str(path), variable_names=names)
-        if not is_unmixing:
-            return Cube(_bands_last(variables[cubes[0]]))
-        columns, rows = (int(variables[name].item()) for name in ("nCol", "nRow"))
-        return Cube(variables["Y"].reshape(-1, columns, rows).T)
+    variables = {each.name: each for each in variables_in(np.memmap(str(path), np.uint8, "r").data)}
 
+    def read(name: str) -> np.ndarray:
+        if np.prod(variables[name].shape, dtype=float) > MAX_VALUES:
+            raise Fault(f"{path} holds over {MAX_VALUES >> 20} Mi numbers")
+        return variables[name].read()
 
-@contextlib.contextmanager
-def _matlab_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except NotImplementedError:
-        raise Fault(f"{path} is in MATLAB's HDF5 format; save it with -v7") from None
-    except OSError:
-        raise
-    except Exception as error:  # on a damaged file, SciPy's errors share no narrower class
-        raise ValueError(error) from None
+    if {"Y", "nRow", "nCol"} <= set(variables):  # the unmixing benchmarks: bands by pixels, column by column
+        columns, rows = (int(read(name).item()) for name in ("nCol", "nRow"))
+        return Cube(read("Y").reshape(-1, columns, rows).T)
+    names = (
+        ["cube"] if "cube" in variables else [name for name in variables if len(variables[name].shape) == 3]
+    )
+    if len(names) != 1:
+        raise Fault(f"{path} has {len(names)} variables of three axes; name the one to read 'cube'")
+    return Cube(_bands_last(read(names[0])))
 
 
 def _read_envi(path: Path) -> Cube:

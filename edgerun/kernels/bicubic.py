@@ -6,7 +6,7 @@ import numpy as np
 
 from edgerun.errors import Fault
 from edgerun.frame import Placement
-from edgerun.kernels.interface import CUBIC_TAPS, RUN_PX
+from edgerun.kernels.interface import CUBIC_RUN_PX, CUBIC_TAPS
 from edgerun.kernels.library import Buffer, Call
 from edgerun.kernels.mask import Axis
 from edgerun.tensor import TensorSpec
@@ -31,7 +31,7 @@ class BicubicPlan:
         planes = np.full((max(classes, 2), rows.last + 1, columns.last + 1), tensor.zero_point, np.float32)
         self._planes = planes[-classes:]
         first_cells, across = _run_tables(columns)
-        self._shape = size[1], len(first_cells), RUN_PX
+        self._shape = size[1], len(first_cells), CUBIC_RUN_PX
         self._mask = Buffer.like(np.empty(self._shape, np.uint8))
         inputs = [Buffer.holding(array) for array in (planes, first_cells, across, *_taps(rows))]
         self._draw = Call("bicubic", [*inputs, self._mask])
@@ -56,13 +56,13 @@ def _taps(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
 
 def _run_tables(columns: Axis) -> tuple[np.ndarray, np.ndarray]:
     """Each run's first cell, and the weight of each of its cells in each of its columns."""
-    padded = np.pad(columns.positions, (0, -len(columns.positions) % RUN_PX), "edge")
+    padded = np.pad(columns.positions, (0, -len(columns.positions) % CUBIC_RUN_PX), "edge")
     cells, weights = (
-        each.reshape(-1, RUN_PX, CUBIC_TAPS) for each in _taps(columns._replace(positions=padded))
+        each.reshape(-1, CUBIC_RUN_PX, CUBIC_TAPS) for each in _taps(columns._replace(positions=padded))
     )
     span = (cells[:, -1, -1] - cells[:, 0, 0]).max() + 1
     first_cells = np.minimum(cells[:, 0, 0], columns.last + 1 - span).astype(np.int32)
-    across = np.zeros((len(cells), span, RUN_PX), np.float32)
+    across = np.zeros((len(cells), span, CUBIC_RUN_PX), np.float32)
     run, lane, _ = np.indices(cells.shape)
     np.add.at(across, (run, cells - first_cells[:, None, None], lane), weights)
     return first_cells, across

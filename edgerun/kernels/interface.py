@@ -12,11 +12,11 @@ WEIGHT_BITS = 11
 # The pixels of an RGB or grey row that one sampling window may touch.
 WINDOW_PX = 3
 # The mask kernel decides this many pixels of a row at a time.
-RUN_PX = 16
+RUN_PX = 8
 # It compares up to this many cells at a time, so a row of logits must have as many.
 CELLS_A_VECTOR = 32
-# The cells that bicubic upsampling mixes along each axis.
-CUBIC_TAPS = 4
+# The cells that bicubic upsampling mixes along each axis, and the pixels that it decides at a time.
+CUBIC_TAPS, CUBIC_RUN_PX = 4, 16
 # Marks a cell that is not finite, or a run that is not decided.
 NO_CLASS = 255
 

@@ -83,13 +83,18 @@ class _Plan:
         runs, across = _run_tables(columns, width)
         bands, down = _band_tables(rows)
         winners, zero = Buffer.holding(self._winners), ctypes.c_float(tensor.zero_point)
-        agreed = Buffer.holding(np.empty((height + 1, len(across)), np.uint8))
+        pitch = len(across) + SLACK_PX // RUN_PX
+        self._agreed = np.zeros((height + 1, pitch), np.uint8)
+        self._mixed = np.empty(self._agreed.size, np.int32)
+        agreed, self._listed = Buffer.holding(self._agreed[:, : len(across)]), Buffer.holding(self._mixed)
         tables = [Buffer.holding(table) for table in (runs, across, bands, down)]
         span, most_rows = ctypes.c_int32(across.shape[1]), ctypes.c_int32(bands[1].max())
         self._find_winners = Call(f"winners_{tensor.dtype}", [self._logits, zero, winners])
         self._find_agreement = Call("agreement", [winners, tables[0], span, agreed])
-        self._draw = Call(
-            f"mask_{tensor.dtype}", [self._logits, zero, agreed, *tables, most_rows, self._mask]
+        self._fill = Call("fill", [agreed, tables[2], most_rows, self._mask])
+        self._interpolate = Call(
+            f"mask_{tensor.dtype}",
+            [self._logits, zero, self._listed, *tables, ctypes.c_int32(pitch), most_rows, self._mask],
         )
 
     def __call__(self, logits: np.ndarray) -> np.ndarray:
@@ -105,7 +110,12 @@ class _Plan:
         mask = self._new_mask()
         self._mask.host = mask.ctypes.data
         self._find_agreement()
-        self._draw()
+        self._fill()
+        mixed = (self._agreed.ravel() == NO_CLASS).nonzero()[0]
+        if len(mixed):
+            self._mixed[: len(mixed)] = mixed
+            self._listed.crop(0, 0, len(mixed))
+            self._interpolate()
         return np.ascontiguousarray(mask[:, : self._size[0]])
 
     def _cells(self, logits: np.ndarray) -> np.ndarray:
@@ -116,7 +126,7 @@ class _Plan:
         return cells
 
     def _new_mask(self) -> np.ndarray:
-        return np.empty((self._size[1], max(self._size[0], RUN_PX)), np.uint8)
+        return np.empty((self._size[1], max(self._size[0], SLACK_PX)), np.uint8)
 
 
 def _run_tables(columns: Axis, cell_count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -116,3 +116,14 @@ def test_masks_are_new_arrays_and_a_fault_leaves_no_trace():
 def test_an_output_that_is_not_logits_is_refused(shape, dtype):
     with pytest.raises(UserError, match="not a map of logits"):
         MaskKernel(TensorSpec("out", shape, dtype), (4, 4))
+
+
+def test_a_class_that_wins_no_cell_can_win_down_a_tall_band():
+    planes = np.array([[[-9], [-9]], [[3], [0]], [[2], [2]], [[2], [2]], [[0], [3]]])
+    assert draw(planes, (1, 25))[:, 0].tolist() == [1] * 10 + [2] * 5 + [4] * 10
+
+
+def test_every_finite_float16_keeps_its_order():
+    rising = np.arange(0x7C00, dtype=np.uint16).view(np.float16)
+    pairs = np.array([np.append(rising[:-1], -rising[1:]), np.append(rising[1:], -rising[:-1])])[:, None]
+    assert draw(pairs, pairs.shape[:0:-1], "float16").all()

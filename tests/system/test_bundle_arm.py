@@ -29,11 +29,13 @@ MAX_EXAMPLES = 20  # for each property test
 # NEON cannot load bytes that lie apart. In these kernels the hottest loop does that: for a candidate's
 # channels, for one channel in every cell, or on ARMv7 for the pixels of an odd ratio or a turned camera.
 _GATHERS = {"gather_8", "gather_16", "gather_32", "scan_8"}
+_GATHERS.add("agreement")  # this one copies a byte for each run of the mask
 _GATHERS.add("warp")  # this one copies the four neighbours of each rectified pixel
 _GATHERS.add("normalise_float32")  # and this one stores each band of a cell to a plane of its own
 # In these each step hangs on the last, or stores to a place of its own: a scan of words, a count, a rulebook.
 SEQUENTIAL = {"evt3", "evt3_vectors", "count_uint8", "count_float32", "rules"}
-SCALAR_GATHERS = {"aarch64": _GATHERS, "armv7l": {*_GATHERS, "agreement", "sample"}}
+COPIES = {"fill"}  # AArch64 moves these bytes in whole vector registers, whose names have no lanes
+SCALAR_GATHERS = {"aarch64": _GATHERS, "armv7l": {*_GATHERS, "sample"}}
 
 
 class Installed:
@@ -130,7 +132,7 @@ def test_each_kernels_hot_loop_is_neon_unless_it_gathers(installed, show):
     ]
     show(f"NEON in the hottest block (and in all loops): {', '.join(shown)}")
     scalar = {name: each.hottest_block for name, each in found.items() if not each.neon_in_hottest}
-    scalar = {name: block for name, block in scalar.items() if name not in SEQUENTIAL}
+    scalar = {name: block for name, block in scalar.items() if name not in SEQUENTIAL | COPIES}
     assert set(scalar) <= SCALAR_GATHERS[installed.target.machine], scalar
     assert all(found[name].neon_share > 0.1 for name in scalar if not name.startswith("gather"))
 

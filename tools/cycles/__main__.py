@@ -37,7 +37,7 @@ class _Pickler(pickle.Pickler):
 def steps_taken(cases: Sequence[Case], library: Path) -> list[collections.Counter[model.Step]]:
     """For each case, how often each block followed each other."""
     pickled, jobs = io.BytesIO(), library.with_name("jobs.pickle")
-    _Pickler(pickled).dump([(case.make, case.arguments) for case in cases])
+    _Pickler(pickled).dump([(case.make, case.arguments, case.warm_up) for case in cases])
     jobs.write_bytes(pickled.getvalue())
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     trace = tracing.blocks_entered(

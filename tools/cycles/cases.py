@@ -45,6 +45,7 @@ class Case(NamedTuple):
     unit: str
     make: Callable[[], Callable[..., object]]
     arguments: tuple
+    warm_up: bool = False  # where the first frame does more than the rest
 
 
 def pictures() -> Iterator[Case]:
@@ -64,6 +65,7 @@ def pictures() -> Iterator[Case]:
             "pixel",
             partial(ImagePreprocessor, ImageInput((side, side)), tensor),
             (_frame(pixels), _blank(tensor)),
+            warm_up=True,
         )
 
 

@@ -17,8 +17,10 @@ if __name__ == "__main__":
     library._PATH = Path(os.environ["KERNELS"])
     library.set_threads(1)
     library._level()
-    for make, arguments in pickle.loads(Path(sys.argv[1]).read_bytes()):
+    for make, arguments, warm_up in pickle.loads(Path(sys.argv[1]).read_bytes()):
         job = make()
+        if warm_up:
+            job(*arguments)
         mark()
         job(*arguments)
         mark()

@@ -29,9 +29,10 @@ def blocks_entered(
     command, log = [python, "-c", _LOAD_THEN_RUN, *arguments], cwd / "trace.log"
     environment = {**environment, "KERNELS": str(library), "PYTHONHASHSEED": "0"}
     address = int(_output(command, cwd=cwd, env=environment))
-    base = address - symbols(library)["edgerun_level"]
+    offsets = symbols(library)
+    base = address - offsets["edgerun_level"]
     environment.update(QEMU_LOG="exec,nochain", QEMU_LOG_FILENAME=str(log))
-    environment.update(QEMU_DFILTER=f"{base:#x}+{library.stat().st_size:#x}")
+    environment.update(QEMU_DFILTER=f"{base:#x}+{max(offsets.values()):#x}")
     if int(_output(command, cwd=cwd, env=environment)) != address:
         raise RuntimeError("The library was loaded at another address for the trace.")
     with log.open() as lines:

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import halide as hl
 
-from edgerun.kernels.interface import CUBIC_TAPS, RUN_PX
+from edgerun.kernels.interface import CUBIC_RUN_PX, CUBIC_TAPS
 from tools.kernels.definition import F32, I32, Definition, array, within
 
 RUNS_A_TASK = 4  # a cache line of the mask
 
 
 def define_bicubic(target: hl.Target) -> Definition:
-    """Each run of RUN_PX columns widens every row of cells once, and its pixels then mix four such rows."""
+    """Each run of columns widens every row of cells once, and its pixels then mix four such rows."""
     logits = array(F32, 3, "logits")
     first_cells = array(I32, 1, "first_cells")  # for each run
     across = array(F32, 3, "across")  # for each column of a run, the weight of each of its cells
@@ -40,7 +40,7 @@ def define_bicubic(target: hl.Target) -> Definition:
     mask = hl.Func("mask")
     mask[lane, run, y] = hl.u8(best[lane, run, y][1])
 
-    mask.bound(lane, 0, RUN_PX).reorder(lane, y, run).vectorize(lane)
+    mask.bound(lane, 0, CUBIC_RUN_PX).reorder(lane, y, run).vectorize(lane)
     mask.split(run, task, run, RUNS_A_TASK, hl.TailStrategy.GuardWithIf).parallel(task)
     best.compute_at(mask, y).vectorize(lane).update().reorder(lane, r.x).vectorize(lane)
     widened.compute_at(mask, run).hoist_storage(mask, task).vectorize(lane)

@@ -12,7 +12,8 @@ import halide as hl
 
 from edgerun.kernels.disparity_layout import BLEND_CHANNELS, NEIGHBOURS, NOT_FINITE, SUB_PIXELS, WINDOW_RADIUS
 from edgerun.kernels.interface import CELLS_A_VECTOR
-from tools.kernels.definition import ELEMENTS, F32, I32, U8, Definition, array, widest_stride, within
+from tools.kernels.definition import ELEMENTS, F32, I32, U8, Definition, array, is_arm, widest_stride, within
+from tools.kernels.halves import to_float32
 from tools.kernels.mask import INFINITY_BITS, c, deinterleaved, logits_input, task, x, y
 
 ROWS_A_TASK, FRAME_ROWS_A_TASK = 8, 48
@@ -35,12 +36,17 @@ def _magnitude(value: hl.Expr) -> hl.Expr:
     return hl.reinterpret(I32, value) & _MAGNITUDE_BITS
 
 
+def _lanes(target: hl.Target, vectors: int) -> int:
+    """A Cortex-A53 runs in order, so it needs four vectors at once to keep busy, and has the registers."""
+    return target.natural_vector_size(F32) * (4 if is_arm(target) and target.bits == 64 else vectors)
+
+
 def _rows_of(target: hl.Target, logits: hl.ImageParam, out: hl.Func) -> hl.Func:
     """The logits as planes of floats, a row at a time. `out` is split into tasks of rows."""
     lanes = min(CELLS_A_VECTOR, 2 * target.natural_vector_size(logits.type()))
     planar, planes = logits.dim(0).stride() == 1, deinterleaved(logits, lanes, widest_stride(target))
     rows = hl.Func("rows")
-    rows[x, y, c] = hl.f32(hl.select(planar, logits[x, y, c], planes[x, y, c]))
+    rows[x, y, c] = to_float32(target, hl.select(planar, logits[x, y, c], planes[x, y, c]))
     rows.reorder_storage(x, c, y).vectorize(x, lanes).specialize(planar)
     for func in (planes, rows):
         func.compute_at(out, y).hoist_storage(out, task)
@@ -71,7 +77,7 @@ def define_cells(target: hl.Target, dtype: str) -> Definition:
 
     cells.output_buffers()[0].dim(0).set_bounds(0, scores.dim(0).extent())
     cells.split(y, task, y, ROWS_A_TASK, _GUARD).parallel(task)
-    cells.vectorize(x, 2 * target.natural_vector_size(F32))
+    cells.vectorize(x, _lanes(target, 2))
     for func in (best, sums):
         func.compute_at(cells, x).vectorize(x).update().reorder(x, k.x).vectorize(x)
     return Definition(cells, [scores, gain])
@@ -164,7 +170,7 @@ def define_nearest(target: hl.Target) -> Definition:
     found[x, band] = hl.max(found[x, band][0], patch), found[x, band][1] + hl.i32(trusted[x, r.x, band] >= 0)
     nearest[x, band] = found[x, band]
 
-    lanes = target.natural_vector_size(I32)
+    lanes = _lanes(target, 1)
     nearest.parallel(band).vectorize(x, lanes, _GUARD)
     found.compute_at(nearest, band).vectorize(x, lanes, hl.TailStrategy.RoundUp)
     found.update().reorder(x, r.x).vectorize(x, lanes, hl.TailStrategy.RoundUp)

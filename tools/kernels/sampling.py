@@ -11,7 +11,7 @@ import halide as hl
 
 from edgerun.kernels.interface import PACKINGS, SLACK_PX, Method, Sampling, whole_steps
 from tools.kernels.arithmetic import blend_as_opencv, blend_bytes, blend_words, yuv_to_colours
-from tools.kernels.definition import I16, I32, U8, Definition, array, integers, within
+from tools.kernels.definition import I16, I32, U8, Definition, array, integers, is_arm, within
 from tools.kernels.packings import DIRECT, YUV, Channel
 from tools.kernels.windows import VectorLoads, Windows, lane, part, side, vector, x, y
 
@@ -159,7 +159,7 @@ class _Sampler:
             value = hl.select(self.given.packing == PACKINGS.index(name), blend_bytes(*pair, weight), value)
         blended[x, y] = value
         blended.bound(x, 0, length).bound_storage(x, width + 2 * SLACK_PX).store_in(hl.MemoryType.Stack)
-        lanes = max(16, self.lanes // 2)
+        lanes = 32 if is_arm(self.target) else max(16, self.lanes // 2)
         for name, (_, u, v) in YUV.items():
             stage = blended.specialize(self.given.packing == PACKINGS.index(name))
             if chroma and u.plane != v.plane:

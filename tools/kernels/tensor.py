@@ -8,7 +8,19 @@ from __future__ import annotations
 import halide as hl
 
 from edgerun.kernels.interface import SLACK_PX, Sampling
-from tools.kernels.definition import ELEMENTS, F32, I16, U8, Definition, array, integers, multiply_q15, symbol
+from tools.kernels.definition import (
+    ELEMENTS,
+    F32,
+    I16,
+    U8,
+    Definition,
+    array,
+    integers,
+    is_arm,
+    multiply_q15,
+    symbol,
+)
+from tools.kernels.halves import from_float32
 from tools.kernels.sampling import SAMPLING_BUFFERS
 
 STRIP_ROWS = 16
@@ -34,7 +46,7 @@ def define_tensor(
         fixed = hl.saturating_add(multiply_q15(hl.i16(pixel) << 7, gain, target), bias)
         value = hl.select(rescale != 0, hl.u8_sat(fixed >> hl.u16(terms[0, 3] & 7)), pixel) ^ hl.u8(sign_bit)
     else:
-        value = hl.cast(element, hl.f32(pixel) * gain + bias)
+        value = from_float32(target, element, hl.f32(pixel) * gain + bias)
     tensor = hl.Func("tensor")
     in_picture = (y >= given.top) & (y < given.top + given.height)
     tensor[x, y, channel] = hl.select(in_picture, hl.likely(value), hl.cast(element, padding))
@@ -51,6 +63,8 @@ def define_tensor(
     else:
         tensor.reorder(y, channel, strip)
     lanes = target.natural_vector_size(U8 if dtype == "uint8" else F32)
+    if is_arm(target) and dtype != "uint8":  # these cores run in order, so a lone vector leaves them waiting
+        lanes *= 4
     wide = tensor.specialize(out.dim(0).extent() >= lanes).vectorize(x, lanes)
     if dtype == "uint8":
         wide.specialize(rescale != 0)

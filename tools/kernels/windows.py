@@ -47,7 +47,9 @@ class Windows:
         self._stride = size if by_words else min(size, widest_stride(target))
         self._loads, self._words = VectorLoads(target, domain), None
         self._copies = copies = hl.Func("windows")
-        copies[part, x, piece, side, y] = source(piece * self._stride + part)
+        fetched = hl.Func("fetched")
+        fetched[part, x, piece, side, y] = source(piece * self._stride + part)
+        copies[part, x, piece, side, y] = fetched[part, x, piece, side, y]
         copies.bound(part, 0, self._stride).bound(piece, 0, size // self._stride).bound(side, 0, sides)
         # x86 merges adjacent stores, so there eight of one side go together.
         copies.split(x, x, lane, 8, hl.TailStrategy.RoundUp).unroll(piece).unroll(side).unroll(lane)
@@ -56,6 +58,8 @@ class Windows:
             copies.unroll(part)  # ARMv7 moves so small a vector far better in a general register
         else:
             copies.vectorize(part)
+        if is_arm(target) and target.bits == 64:  # a Cortex-A53 waits for each load that is stored at once
+            fetched.compute_at(copies, x).vectorize(part).unroll(x).unroll(piece).unroll(side)
         if by_words and size * copies.type().bits() > 32:
             whole = hl.concat_bits([copies[index, x, 0, side, y] for index in range(size)])
             self._words = words = hl.Func("words")

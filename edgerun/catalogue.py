@@ -13,7 +13,7 @@ from edgerun.errors import UserError
 from edgerun.package import MANIFEST
 
 DEFAULT_DETECTOR = "yolo-fastest-xl"
-DEFAULT_STEREO = "sgbm"
+DEFAULT_STEREO, STEREO_MATCHER = "pcnet", "sgbm"
 SIMULATOR_MODEL = "road-sim"
 MODELS_BY_SIMULATOR = {
     "sim:road": SIMULATOR_MODEL,

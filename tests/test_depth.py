@@ -1,4 +1,4 @@
-"""Depth through the command line, with OpenCV's matcher on the stereo simulator."""
+"""Depth through the command line, on the stereo simulator."""
 
 import cv2
 import numpy as np
@@ -12,14 +12,19 @@ ONE_FRAME = ("sim:stereo", "--frames=1", "--every-frame", "--threads=1", "--out=
 
 
 @pytest.mark.parametrize("car_m", [5, 40])
-def test_the_car_ahead_reads_within_five_percent(car_m):
-    (record,) = records(*ONE_FRAME, f"--set=source.car_m={car_m}")
+@pytest.mark.parametrize(
+    ("models", "runner"),
+    [((), "onnx"), (("--model=sgbm", "--model=road-sim"), "sgbm+onnx")],
+    ids=["default", "sgbm"],
+)
+def test_the_car_ahead_reads_within_five_percent(car_m, models, runner):
+    (record,) = records(*ONE_FRAME, *models, f"--set=source.car_m={car_m}")
     assert record["status"] == "ok", record
     scene = render_pair(0, 0, car_m=car_m)
     box = scene.left.boxes[np.abs(scene.distances_m - car_m).argmin()]
     found = min(record["detections"], key=lambda found: np.abs(box - found["xyxy"]).sum())
     assert found["distance_m"] == pytest.approx(car_m, rel=0.05)
-    assert record["runner"] == "sgbm+onnx"
+    assert record["runner"] == runner and record["model"].startswith("sgbm@" if models else "pcnet@")
 
 
 def test_a_record_and_a_folder_hold_the_true_depth_on_a_board_too(tmp_path):
@@ -55,4 +60,12 @@ def test_a_frame_larger_than_the_matcher_takes_is_shrunk_and_keeps_its_scale():
 
 
 def test_a_search_range_that_opencv_cannot_take_is_refused():
-    assert "multiple of 16" in refusal("run", *ONE_FRAME, "--set=matcher.disparities=100")
+    assert "multiple of 16" in refusal("run", *ONE_FRAME, "--model=sgbm", "--set=matcher.disparities=100")
+
+
+def test_a_board_that_needs_compiled_files_defaults_to_the_matcher(tmp_path):
+    scene = render_pair(0, 0, (320, 180))
+    for name, view in (("left.png", scene.left.bgr), ("right.png", scene.right_bgr)):
+        cv2.imwrite(str(tmp_path / name), view)
+    (record,) = records("left.png", "right.png", "--board=kv260", "--out=-", cwd=tmp_path)
+    assert record["runner"] == "sgbm"

@@ -1,4 +1,4 @@
-"""How well `edgerun run sim:stereo` measures distances: `python -m tools.score_distances [--model pcnet]`.
+"""How well `edgerun run sim:stereo` measures distances: `python -m tools.score_distances [--model sgbm]`.
 
 A car is put ahead at each distance in turn. Every other object that is found within the same range is
 scored too. Exits with 1 if a reading of the car is null or off by over 5%, or a distance has none.

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 SLOW_LOAD_NOTICE_NS = 5 * NS_PER_S
 DETECTORS_BY_RUNNER = {"vart": "yolox-nano-kv260"}  # where the usual default has no compiled file
+_NEED_COMPILED_FILES = ("vart", "rknn")
 
 # Gives the folder of a catalogue model that is not in the cache yet.
 Fetch = Callable[[str], Path]
@@ -58,7 +59,8 @@ def _default_models(source: SourceConfig, settings: RunnerSettings) -> list[str]
     if not source.is_stereo:
         return [_default_model(source, settings)]
     detector = catalogue.MODELS_BY_SIMULATOR.get(source.uri.lower())
-    return [catalogue.DEFAULT_STEREO, *([detector] if detector else [])]
+    matcher = catalogue.STEREO_MATCHER if settings.kind in _NEED_COMPILED_FILES else catalogue.DEFAULT_STEREO
+    return [matcher, *([detector] if detector else [])]
 
 
 def _default_model(source: SourceConfig, settings: RunnerSettings) -> str:

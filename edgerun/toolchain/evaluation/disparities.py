@@ -63,7 +63,7 @@ class DisparityScorer:
 
     def add(self, answer: Answer) -> None:
         if answer.disparities is None:
-            raise UserError("The data set holds disparities, and the model gives none. Try --model sgbm.")
+            raise UserError("The data set holds disparities, and the model gives none. Try --model pcnet.")
         self._pairs[answer.image] = pair_figures(answer.disparities, self._dataset.disparity(answer.image))
 
     def figures(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """`edgerun train pcnet`, and the bundled model."""
 
+import json
+
 import cv2
 import numpy as np
 import pytest
@@ -49,3 +51,11 @@ def test_wrong_options_are_refused_before_anything_is_written(kitti, tmp_path, o
     with pytest.raises(UserError, match=said):
         StereoExperiment(**{"data": kitti, **options}).run(tmp_path / "mine", Machine())
     assert not list(tmp_path.glob("mine*"))
+
+
+@pytest.mark.parametrize(
+    ("pairs", "sgbm_d1"), [(["kitti2015", "--split=last:8"], 0.0779), (["middlebury_motorcycle"], 0.1424)]
+)
+def test_the_bundled_model_earns_its_place_as_the_default_on_real_pairs(data, pairs, sgbm_d1):
+    scored = succeed("eval", "--model=pcnet", "--json", "--data", *pairs, cwd=data / "stereo")
+    assert json.loads(scored.stdout)["d1"] < 0.8 * sgbm_d1

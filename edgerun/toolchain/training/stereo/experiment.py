@@ -56,7 +56,7 @@ class StereoExperiment:
     weights: str | None = None
     learning_rate: float = 0.01
     seed: int = 0
-    steps: int = 16_000
+    steps: int = 12_000
     batch_size: int = 2
 
     def run(self, out: Path, machine: Machine) -> Path:

@@ -14,6 +14,7 @@ from edgerun.lens import Lens
 from edgerun.mosaic import MosaicSensor, SpectralSensor
 from edgerun.stereo import STEREO_CAMERA, Rig, StereoFrame
 
+_MAX_MAGNITUDE = 1e12
 _PLAIN_SENSORS = {sensor.kind: sensor for sensor in (COLOUR_CAMERA, EVENT_CAMERA, STEREO_CAMERA)}
 
 
@@ -43,7 +44,7 @@ def describe_camera(camera: Camera) -> bytes:
 
 def read_camera(description: str) -> Camera:
     """Raises one of `frames.MALFORMED` for anything but what `describe_camera` gives."""
-    table = json.loads(description)
+    table = json.loads(description, parse_float=_number, parse_constant=_number)
     if table["kind"] in _PLAIN_SENSORS:
         return Camera(_PLAIN_SENSORS[table["kind"]], _rig(table["rig"]) if "rig" in table else None)
     peaks_nm = tuple(tuple(map(float, peaks)) for peaks in table["peaks_nm"])
@@ -53,6 +54,12 @@ def read_camera(description: str) -> Camera:
     if table["correction"] is not None:
         sensor.correction = np.array(table["correction"], float).reshape(-1, sensor.filters)
     return Camera(sensor)
+
+
+def _number(text: str) -> float:
+    if not abs(float(text)) < _MAX_MAGNITUDE:
+        raise ValueError(f"it holds the number {text}")
+    return float(text)
 
 
 def _mosaic(table: dict[str, Any], peaks_nm: tuple[tuple[float, ...], ...]) -> MosaicSensor:
@@ -74,6 +81,8 @@ def _mosaic(table: dict[str, Any], peaks_nm: tuple[tuple[float, ...], ...]) -> M
 def _rig(table: dict[str, Any]) -> Rig:
     (width, height), (x, y) = table["size"], table["centre_px"]
     focal_px, baseline_m, doffs_px = (float(table[key]) for key in ("focal_px", "baseline_m", "doffs_px"))
+    if min(focal_px, baseline_m) <= 0:
+        raise ValueError("its rig has no focal length or no baseline")
     rig = Rig((int(width), int(height)), focal_px, baseline_m, (float(x), float(y)), doffs_px)
     if table["lenses"]:
         left, right = map(_lens, table["lenses"])
@@ -85,6 +94,8 @@ def _lens(table: dict[str, Any]) -> Lens:
     matrix, rotation, rectified = (
         np.array(table[key], float).reshape(3, 3) for key in ("matrix", "rotation", "rectified_matrix")
     )
+    if not (np.linalg.cond([matrix, rectified @ rotation]) < _MAX_MAGNITUDE).all():
+        raise ValueError("a lens has a matrix with no inverse")
     distortion = np.array(table["distortion"], float).reshape(12)
     return Lens(matrix, distortion, bool(table["fisheye"]), rotation, rectified)
 

@@ -119,7 +119,8 @@ def _read(path: Path) -> dict[str, Any]:
     remedy = "Make one with: edgerun bench --json > FILE.json"
     try:
         with path.open("rb") as file:
-            result = json.loads(file.read(MAX_FILE_BYTES))
+            # Rounded, so that no figure is too small to divide by.
+            result = json.loads(file.read(MAX_FILE_BYTES), parse_float=lambda text: round(float(text), 12))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError):

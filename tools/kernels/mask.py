@@ -58,9 +58,10 @@ def define_agreement(_target: hl.Target) -> Definition:
     from_cell[x, y] = hl.select(changes[x, y] == 0, shared[x, y], NO_CLASS)
     agreed[run, y] = from_cell[hl.unsafe_promise_clamped(runs[run, 1], 0, winners.dim(0).extent() - span), y]
 
+    agreed.split(y, task, y, BANDS_A_TASK, hl.TailStrategy.GuardWithIf).parallel(task)
     agreed.unroll(run, 8, hl.TailStrategy.GuardWithIf)
     for func in (shared, from_cell):
-        func.compute_at(agreed, y).hoist_storage_root().vectorize(x, SLACK_PX, hl.TailStrategy.RoundUp)
+        func.compute_at(agreed, y).hoist_storage(agreed, task).vectorize(x, SLACK_PX, hl.TailStrategy.RoundUp)
     changes.compute_at(from_cell, x).vectorize(x).update().reorder(x, k.x).vectorize(x)
     return Definition(agreed, [winners, runs, span])
 

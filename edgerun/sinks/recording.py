@@ -65,7 +65,7 @@ class RecordingSink(Sink):
 
     def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
         if not importlib.util.find_spec("mcap"):
-            raise UserError("Recording needs the mcap library. Install it: pip install 'edgerun[mcap]'")
+            raise UserError("Recording needs the mcap library. Install it: pip install mcap")
         self._options = options_of(Options, uri)
         self.wants_pictures = self._options.frames != "none"
         if self._options.frames == "jpeg":

@@ -40,6 +40,7 @@ class Entry(NamedTuple):
     licence: str
     preset: str
     downloads: tuple[Download, ...]  # the first is the file to import
+    has_coco_labels: bool = False
 
 
 _GITHUB = "https://raw.githubusercontent.com"
@@ -66,6 +67,7 @@ CATALOGUE = {
                 "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890",
             ),
         ),
+        has_coco_labels=True,
     ),
     "yolo-fastest-xl": Entry(
         "Yolo-Fastest 1.1 XL: 80 COCO classes at 320x320; the default detector",
@@ -83,6 +85,7 @@ CATALOGUE = {
                 "fac5fb41786c1f38f04972a658443b189f48720d7d117f9a044100e98a35b0c5",
             ),
         ),
+        has_coco_labels=True,
     ),
     "twinlitenet": Entry(
         "TwinLiteNet: drivable area and lane lines at 640x360",
@@ -109,6 +112,7 @@ CATALOGUE = {
                 "46672fe12cb077dd6f3570469f9285f9aa23000dea886b001b51e78c83861112",
             ),
         ),
+        has_coco_labels=True,
     ),
 }
 

@@ -17,6 +17,7 @@ from edgerun import schema
 from edgerun.catalogue import CATALOGUE, MIRROR_VARIABLE, Download, cached_package
 from edgerun.errors import UserError
 from edgerun.toolchain.importing.importer import Request, import_model
+from edgerun.toolchain.importing.labels import COCO_LABELS
 
 _SILENCE_S, _DEADLINE_S = 20, 1800
 
@@ -33,7 +34,8 @@ def fetch_model(name: str, mirror: str | None = None) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         for download in entry.downloads:
             Path(scratch, download.file_name).write_bytes(_obtain(name, download, mirror))
-        settings = {"name": name, "licence": entry.licence}
+        labels = {"labels": COCO_LABELS} if entry.has_coco_labels else {}
+        settings = {"name": name, "licence": entry.licence, **labels}
         file = Path(scratch, entry.downloads[0].file_name)
         return import_model(Request(file, cached_package(name), entry.preset, settings)).folder
 

@@ -17,6 +17,8 @@ import numpy as np
 
 from edgerun.catalogue import DEFAULT_STEREO, SIMULATOR_MODEL
 from edgerun.sources.simulator.stereo import RATE_HZ, render_pair
+from edgerun.toolchain.datasets.detection import Box
+from edgerun.toolchain.evaluation.voc import overlaps_with
 
 DISTANCES_M = (5, 7.5, 10, 15, 20, 25, 30, 35, 40)
 TOLERANCE = 0.05
@@ -55,19 +57,12 @@ def readings(
         frame = record["frame"]
         scene = render_pair(seed, frame["index"] / RATE_HZ, (frame["width"], frame["height"]), car_m=car_m)
         placed = np.abs(scene.distances_m - car_m).argmin()
+        found = [Box(each["label"], each["xyxy"], "") for each in record["detections"]]
+        read = [each["distance_m"] or np.nan for each in record["detections"]]
         for index, (box, true_m) in enumerate(zip(scene.left.boxes, scene.distances_m.tolist())):
-            overlaps = [
-                (_iou(box, found["xyxy"]), found["distance_m"] or np.nan) for found in record["detections"]
-            ]
-            overlap, read_m = max(overlaps, default=(0, np.nan))
+            overlap, read_m = max(zip(overlaps_with(box, found), read), default=(0, np.nan))
             if overlap >= _LEAST_IOU and (index == placed or DISTANCES_M[0] <= true_m <= DISTANCES_M[-1]):
                 yield Reading(index == placed, true_m, read_m)
-
-
-def _iou(one: Sequence[float], other: Sequence[float]) -> float:
-    boxes = np.array([one, other])
-    shared = np.prod(np.maximum(boxes[:, 2:].min(0) - boxes[:, :2].max(0), 0))
-    return shared / (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1).sum() - shared)
 
 
 def main() -> int:

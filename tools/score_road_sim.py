@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import io
 import json
 import subprocess
 import sys
@@ -14,12 +12,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
 from edgerun.sources.simulator import MASK_LABELS, OBJECT_LABELS, Scene, render
-from edgerun.toolchain.evaluation.boxes import coco_entry
+from edgerun.toolchain.evaluation.boxes import coco_entry, coco_evaluation
 
 RATE_HZ = 0.25  # frames this far apart share little but the car in front
 
@@ -68,18 +64,7 @@ def _play(seed: int, frames: int, run_options: Sequence[str]) -> Iterator[tuple[
 
 def _precisions(truths: list[dict], answers: list[dict], images: int) -> np.ndarray:
     """Average precision by IoU threshold and class. A crowd counts neither for nor against."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO()
-        truth.dataset = {
-            "info": {},
-            "images": [{"id": image_id} for image_id in range(images)],
-            "categories": [{"id": class_id} for class_id in range(len(OBJECT_LABELS))],
-            "annotations": [{**box, "id": number} for number, box in enumerate(truths, 1)],
-        }
-        truth.createIndex()
-        evaluation = COCOeval(truth, truth.loadRes(answers), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
+    evaluation = coco_evaluation(truths, answers, images, len(OBJECT_LABELS))
     return evaluation.eval["precision"][..., 0, -1].mean(axis=1)
 
 

@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from edgerun.decoders.detector import Detector, Limits
+from edgerun.decoders.detector import NOT_NUMBERS, Detector, Limits
 from edgerun.decoders.heads import Heads, Output
 from edgerun.errors import Fault, UserError
 from edgerun.frame import Placement
@@ -66,7 +66,7 @@ class CellDetector(Detector):
         position, tensor = self._output
         values = tensor.dequantise(tensor.as_nchw(arrays[position])[0])
         if not np.isfinite(values).all():
-            raise Fault("the model's outputs hold values that are not numbers")
+            raise Fault(NOT_NUMBERS)
         boxes = values[:_BOX_CHANNELS].reshape(5, *self._rows.shape[1:])
         self._rows[:2] = (self._cells + boxes[1::-1]) * self._cell_px
         self._rows[2:4] = np.square(boxes[3:1:-1]) * self._input_px

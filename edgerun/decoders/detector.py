@@ -18,7 +18,7 @@ from edgerun.result import Detection, detection_of
 
 _MAX_STEPS = {"probabilities": 0.1, "logits": 1.0}  # coarser scores than this mean nothing
 _LOWEST_PROBABILITY, _HIGHEST_PROBABILITY = -0.1, 1.1  # with room for one such step
-_NOT_NUMBERS = "the model's outputs hold values that are not numbers"
+NOT_NUMBERS = "the model's outputs hold values that are not numbers"
 
 
 class Limits(NamedTuple):
@@ -81,7 +81,7 @@ class Detector:
             stored = table.view(arrays[table.position])[:, :, channels]
             low, high = table.tensor.dequantise(np.array([stored.min(), stored.max()])).tolist()
             if not math.isfinite(low + high):
-                raise Fault(_NOT_NUMBERS)
+                raise Fault(NOT_NUMBERS)
             if low < _LOWEST_PROBABILITY or high > _HIGHEST_PROBABILITY:
                 return "logits"
         return "probabilities"
@@ -100,7 +100,7 @@ class Detector:
         boxes = self._kernel(arrays, placement, self._max_detections)
         if boxes and boxes[0][0] > _HIGHEST_PROBABILITY:
             raise Fault(
-                _NOT_NUMBERS if boxes[0][0] == NOT_A_NUMBER else f"the model gave a score of {boxes[0][0]:g}"
+                NOT_NUMBERS if boxes[0][0] == NOT_A_NUMBER else f"the model gave a score of {boxes[0][0]:g}"
             )
         labels = self.labels
         return [

@@ -12,10 +12,24 @@ from edgerun.schema import setting
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".jp2")
 
 
-@dataclass(frozen=True)
-class ImageInput(ModelInput):
+class ColourInput(ModelInput):
     """Its levels are RGB."""
 
+    channels: str
+    mean: Tuple[float, float, float]
+    std: Tuple[float, float, float]
+
+    @property
+    def level_terms(self) -> tuple[Sequence[float], Sequence[float]]:
+        return self.mean, self.std
+
+    @property
+    def reverses_levels(self) -> bool:
+        return self.channels == "bgr"
+
+
+@dataclass(frozen=True)
+class ImageInput(ColourInput):
     size: Tuple[int, int] = setting(within=(1, 8192))
     channels: str = setting("rgb", choices=("rgb", "bgr"))
     fit: str = setting("letterbox", choices=("letterbox", "letterbox-corner", "stretch"))
@@ -29,14 +43,6 @@ class ImageInput(ModelInput):
     source_advice = "Give it an ordinary camera, a video or images"
     simulator = "sim:road"
     suffixes = IMAGE_SUFFIXES
-
-    @property
-    def level_terms(self) -> tuple[Sequence[float], Sequence[float]]:
-        return self.mean, self.std
-
-    @property
-    def reverses_levels(self) -> bool:
-        return self.channels == "bgr"
 
     @property
     def as_image(self) -> ImageInput:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Sequence, Tuple
+from typing import Tuple
 
-from edgerun.inputs import ModelInput
-from edgerun.inputs.image import ImageInput
+from edgerun.inputs.image import ColourInput, ImageInput
 from edgerun.schema import setting
 
 
 @dataclass(frozen=True)
-class StereoInput(ModelInput):
-    """Its levels are RGB: the rectified left view above the right one, each stretched to `size`."""
+class StereoInput(ColourInput):
+    """The rectified left view above the right one, each stretched to `size`."""
 
     size: Tuple[int, int] = setting(within=(1, 4096))  # of one view
     channels: str = setting("rgb", choices=("rgb", "bgr"))
@@ -24,14 +23,6 @@ class StereoInput(ModelInput):
     source_advice = "Give it a left and a right source, or one with --set source.side_by_side=true"
     simulator = "sim:stereo"
     suffixes = ()
-
-    @property
-    def level_terms(self) -> tuple[Sequence[float], Sequence[float]]:
-        return self.mean, self.std
-
-    @property
-    def reverses_levels(self) -> bool:
-        return self.channels == "bgr"
 
     @property
     def tensor_size(self) -> tuple[int, int]:

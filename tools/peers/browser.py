@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
 import os
@@ -74,9 +73,6 @@ class Browser:
             if time.monotonic() > give_up_s:
                 raise TimeoutError(f"{expression} gave {answer}")
             time.sleep(0.05)
-
-    def screenshot(self, path: Path) -> None:
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
     def _receive(self) -> dict[str, Any]:
         while b"\0" not in self._received:

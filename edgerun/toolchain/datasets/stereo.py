@@ -22,7 +22,7 @@ from edgerun.toolchain.datasets.files import (
     subfolders,
 )
 from edgerun.toolchain.importing.files import read_bytes
-from edgerun.toolchain.importing.frames import read_image
+from edgerun.toolchain.importing.frames import read_rgb
 from edgerun.toolchain.importing.pairs import VIEW_FOLDERS, VIEW_STEMS, require_size
 
 DISPARITY_SUFFIXES = (".pfm", ".png")
@@ -54,10 +54,6 @@ def read_disparity(path: Path) -> np.ndarray:
     return np.where(steps > 0, steps.astype(np.float32) / KITTI_STEPS_PER_PX, np.float32("nan"))
 
 
-def _read_rgb(path: Path) -> np.ndarray:
-    return np.ascontiguousarray(read_image(path)[..., ::-1])
-
-
 class StereoSet:
     """In the order of their names. Neighbours often show the same street, so split them by runs."""
 
@@ -76,7 +72,7 @@ class StereoSet:
 
     def pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The left and right views, as uint8 RGB."""
-        return _read_rgb(self.files[index].left), _read_rgb(self.files[index].right)
+        return read_rgb(self.files[index].left), read_rgb(self.files[index].right)
 
     def disparity(self, index: int) -> np.ndarray:
         """Float32 pixels, NaN where the truth is unknown."""

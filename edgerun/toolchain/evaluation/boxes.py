@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import io
 from collections.abc import Sequence
 from typing import Any
@@ -24,11 +25,8 @@ _NO_AREA = -1.0  # pycocotools ignores an object whose area is out of range, but
 
 class BoxScorer:
     def __init__(self, dataset: DetectionSet, answers: Answers, choices: Choices) -> None:
-        try:
-            from pycocotools import coco, cocoeval
-        except ImportError:
-            raise UserError("Scoring boxes needs pycocotools. Run: pip install 'edgerun[eval]'") from None
-        self._new_index, self._new_evaluation = coco.COCO, cocoeval.COCOeval
+        if not importlib.util.find_spec("pycocotools"):
+            raise UserError("Scoring boxes needs pycocotools. Run: pip install 'edgerun[eval]'")
         if answers.box_labels is None:
             raise UserError("The data set has boxes, and the model finds none. Use a set of masks for it.")
         self._dataset = dataset
@@ -107,22 +105,29 @@ class BoxScorer:
                 {**coco_entry(image, category, xyxy), "score": score}
                 for image, score, xyxy in self._found[name]
             ]
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = self._new_evaluation(self._index(truths), self._index(found), "bbox")
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
-        return evaluation
+        return coco_evaluation(truths, found, len(self._dataset), len(self._objects))
 
-    def _index(self, entries: list[dict[str, Any]]) -> Any:
-        index = self._new_index()
-        index.dataset = {
-            "images": [{"id": image} for image in range(len(self._dataset))],
-            "categories": [{"id": category} for category in range(len(self._objects))],
-            "annotations": [{**entry, "id": number} for number, entry in enumerate(entries, 1)],
-        }
-        index.createIndex()
-        return index
+
+def coco_evaluation(
+    truths: list[dict[str, Any]], found: list[dict[str, Any]], images: int, categories: int
+) -> Any:
+    """pycocotools' finished `COCOeval` of two lists of `coco_entry`."""
+    from pycocotools import coco, cocoeval
+
+    indexes = coco.COCO(), coco.COCO()
+    with contextlib.redirect_stdout(io.StringIO()):
+        for index, entries in zip(indexes, (truths, found)):
+            index.dataset = {
+                "images": [{"id": image} for image in range(images)],
+                "categories": [{"id": category} for category in range(categories)],
+                "annotations": [{**entry, "id": number} for number, entry in enumerate(entries, 1)],
+            }
+            index.createIndex()
+        evaluation = cocoeval.COCOeval(*indexes, "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return evaluation
 
 
 def coco_entry(image: int, category: int, xyxy: Sequence[float]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ _LEAST_OVERLAP = 0.5
 Found = tuple[int, float, Sequence[float]]  # image, score, xyxy
 
 
-def _overlaps(xyxy: Sequence[float], truths: Sequence[Box]) -> list[float]:
+def overlaps_with(xyxy: Sequence[float], truths: Sequence[Box]) -> list[float]:
     """IoU, or for a region the share of the detection that lies inside it."""
     left, top, right, bottom = xyxy
     overlaps = []
@@ -30,7 +30,9 @@ def _hits(found: Sequence[Found], truths: Mapping[int, Sequence[Box]]) -> list[b
     for image, _, xyxy in sorted(found, key=lambda each: -each[1]):
         boxes = truths.get(image, ())
         near = [
-            (overlap, at) for at, overlap in enumerate(_overlaps(xyxy, boxes)) if overlap >= _LEAST_OVERLAP
+            (overlap, at)
+            for at, overlap in enumerate(overlaps_with(xyxy, boxes))
+            if overlap >= _LEAST_OVERLAP
         ]
         objects = [each for each in near if boxes[each[1]].kind != REGION]
         if objects:

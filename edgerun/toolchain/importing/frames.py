@@ -34,6 +34,12 @@ def read_image(path: Path) -> np.ndarray:
     return bgr
 
 
+def read_rgb(path: Path) -> np.ndarray:
+    import cv2
+
+    return cv2.cvtColor(read_image(path), cv2.COLOR_BGR2RGB)
+
+
 def first_frame(config: SourceConfig, input: ModelInput | None = None) -> Frame:
     needs = Needs([input] if input else [])
     with contextlib.closing(make_source(config, load_board("host"), needs)) as source:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
 import torch
 
-from edgerun.errors import UserError
 from edgerun.inputs.image import ImageInput
-from edgerun.sources.images import decode_image
 from edgerun.toolchain.datasets import SegmentationSet
 from edgerun.toolchain.datasets.files import progress
-from edgerun.toolchain.importing.files import read_bytes
+from edgerun.toolchain.importing.frames import read_rgb
 from edgerun.toolchain.training.augment import random_view
 from edgerun.toolchain.training.methods import Method
 from edgerun.toolchain.training.recipe import Batch
@@ -24,16 +21,9 @@ from edgerun.toolchain.training.recipe import Batch
 _CACHE_SHARE = 0.25  # of the free memory; pictures past it are decoded at each use
 
 
-def _read_rgb(path: Path) -> np.ndarray:
-    bgr = decode_image(read_bytes(path))  # the daemon's own, which turns a picture upright
-    if bgr is None:
-        raise UserError(f"Cannot read {path}: it is cut short or too large. Copy it again.")
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
-
-
 def require_readable(dataset: SegmentationSet) -> None:
     for path in progress(dataset.images, "Checking pictures"):
-        _read_rgb(path)
+        read_rgb(path)
 
 
 def _network_input(pictures: np.ndarray, input: ImageInput) -> torch.Tensor:
@@ -71,7 +61,7 @@ class Examples:
     def _pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         if index < len(self._cache):
             return self._cache[index]
-        rgb = cv2.resize(_read_rgb(self.dataset.images[index]), self._input.size)
+        rgb = cv2.resize(read_rgb(self.dataset.images[index]), self._input.size)
         return rgb, cv2.resize(
             self.dataset.mask(index), self._input.size, interpolation=cv2.INTER_NEAREST_EXACT
         )

@@ -17,8 +17,6 @@ from torch import Tensor, nn
 
 from edgerun.errors import UserError
 from edgerun.files import written_whole
-from edgerun.package import load_package
-from edgerun.toolchain.networks.description import Description
 from edgerun.toolchain.networks.resnet import ResNet18
 
 log = logging.getLogger(__name__)
@@ -40,7 +38,7 @@ def require_room(package: Path) -> None:
 def save_trained(package: Path, network: nn.Module, description: Any) -> None:
     """`description` is a dataclass of what it takes to build the network again."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    table = {"format": FORMAT, "onnx_sha256": _onnx_sha256(package), **asdict(description)}
+    table = {"format": FORMAT, **asdict(description)}
     path = trained_path(package)
     try:
         with written_whole(path) as draft:
@@ -49,32 +47,6 @@ def save_trained(package: Path, network: nn.Module, description: Any) -> None:
         raise UserError(
             f"Cannot write {path}: {error.strerror}. Make room, and repeat the command."
         ) from None
-
-
-def load_trained(package: Path) -> tuple[nn.Module, Description]:
-    """The PyTorch network that `edgerun train` made this package from."""
-    path, sha256 = trained_path(package), _onnx_sha256(package)
-    if not path.is_file():
-        raise UserError(f"{path} is missing. edgerun train writes it beside the package; keep them together.")
-    table = _stored_table(path) or {}
-    if table.get("format") != FORMAT:
-        raise UserError(f"{path} is damaged, or is not from this version of edgerun train. Train again.")
-    if table.get("onnx_sha256") != sha256:
-        raise UserError(f"{path} belongs to another model than the one now in {package}. Train again.")
-    try:
-        description = Description(
-            table["network"], tuple(table["labels"]), tuple(table["size"]), table["branch_3x3"]
-        )
-        network = description.build()
-        network.load_state_dict(_read(path))
-    except (LookupError, TypeError, RuntimeError):
-        raise UserError(f"{path} does not hold a whole network. Give a package that is not pruned.") from None
-    return network.eval(), description
-
-
-def _onnx_sha256(package: Path) -> str | None:
-    record = load_package(package).manifest.imported.get("onnx")
-    return record.sha256 if record else None
 
 
 def _stored_table(path: Path) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 import logging
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -73,10 +72,6 @@ def test_killed_cross_validation_resumes_to_the_weights_of_an_unbroken_one(scene
 
     assert main(command(scenes, whole, "--folds", 2)) == 0
     assert (whole / "fold-2.safetensors").read_bytes() == (resumed / "fold-2.safetensors").read_bytes()
-
-    shutil.copy(whole / "fold-1.safetensors", whole / "fold-2.safetensors")
-    with pytest.raises(UserError, match="belongs to another model"):
-        weights.load_trained(whole / "fold-2")
 
 
 def write_label(path, value, shape=SIZE[::-1]):

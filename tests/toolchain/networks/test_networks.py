@@ -19,7 +19,7 @@ from edgerun.toolchain.training.checkpoint import Checkpoint  # noqa: E402
 from edgerun.toolchain.training.export import export_onnx  # noqa: E402
 from edgerun.toolchain.training.methods import Augmentation, Method  # noqa: E402
 from edgerun.toolchain.training.segmenting import Machine, fine_tune  # noqa: E402
-from edgerun.toolchain.training.weights import load_trained  # noqa: E402
+from edgerun.toolchain.training.weights import start_from, trained_path  # noqa: E402
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_a_network_overfits_and_the_daemon_gives_pytorchs_masks(name, scenes, tm
     )
     masks = [record["masks"][0] for record in records(scenes / "images", "--model", package, "--out", "-")]
 
-    network, stored = load_trained(package)
-    assert stored == description
+    network = description.build().eval()
+    start_from(network, trained_path(package))
     pictures, truth = map(np.stack, zip(*map(scene, range(4))))
     inputs = (pictures / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     with torch.no_grad():

@@ -58,6 +58,7 @@ def run(
     if config is None:
         options.setdefault("out", [])
     with Daemon(_configure(config, settings, source=source, model=model, **options), fetch_model) as daemon:
+        daemon.announce()
         yield from daemon.results()
     if daemon.sinks.incomplete:
         raise Fault(f"Results are missing from {', '.join(daemon.sinks.incomplete)}; the log says why.")

@@ -13,7 +13,8 @@ import logging
 import os
 import signal
 import sys
-from typing import NoReturn, Sequence
+from functools import partial
+from typing import Callable, NoReturn, Sequence
 
 from edgerun import __version__
 from edgerun.cli.signals import on_stop_signal
@@ -47,8 +48,13 @@ class _RedactingFormatter(logging.Formatter):
         return redact(super().format(record))
 
 
-def _dispatch(words: Sequence[str]) -> int:
-    parser = _Parser(prog="edgerun", description="A fixed-rate perception runtime for edge boards.")
+def parse(words: Sequence[str]) -> Callable[[], int]:
+    """The command that `words` ask for, ready to run."""
+    parser = _Parser(
+        prog="edgerun",
+        description="A fixed-rate perception runtime for edge boards.",
+        epilog="'edgerun run' alone plays a simulated drive. 'edgerun COMMAND --help' gives the options.",
+    )
     parser.add_argument("--version", action="version", version=f"edgerun {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     parsers = {
@@ -57,9 +63,7 @@ def _dispatch(words: Sequence[str]) -> int:
     name = parser.parse_args(words[:1]).command
     command = importlib.import_module(f"{__name__}.{name}_command")
     command.add_arguments(parsers[name])
-    arguments = parsers[name].parse_intermixed_args(words[1:])
-    on_stop_signal(signal.default_int_handler)  # so that scratch files and workers are cleared away
-    return command.main(arguments)
+    return partial(command.main, parsers[name].parse_intermixed_args(words[1:]))
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -75,7 +79,9 @@ def main(words: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     logging.raiseExceptions = False  # a line that a full disk refuses must not come back as a traceback
     try:
-        return _dispatch(sys.argv[1:] if words is None else words)
+        command = parse(sys.argv[1:] if words is None else words)
+        on_stop_signal(signal.default_int_handler)  # so that scratch files and workers are cleared away
+        return command()
     except (UserError, Fault, OSError) as error:
         log.error("error: %s", error)
         return 2 if isinstance(error, UserError) else 1

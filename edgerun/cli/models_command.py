@@ -12,7 +12,13 @@ from edgerun.package import load_package
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=("list", "fetch"), default="list")
+    parser.add_argument(
+        "action",
+        nargs="?",
+        choices=("list", "fetch"),
+        default="list",
+        help="fetch prints each package's folder (default: list)",
+    )
     parser.add_argument("names", nargs="*", metavar="NAME", help="the models to fetch")
     parser.add_argument(
         "--from",

@@ -41,7 +41,12 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="a package folder, a catalogue name or none; may be repeated",
     )
     add(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the config or of model.toml"
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a key of the config or of model.toml, such as source.mosaic=5 or source.calibration=FILE; "
+        "may be repeated",
     )
     add("--board", metavar="B", help="host, kv260, jetson-nano, jetson-xavier, jetson-orin or rv1126")
     add("--emulate", action="store_true", default=None, help="use the board's tensor formats on this machine")
@@ -55,8 +60,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "source",
         nargs="?",
         metavar="SOURCE",
-        help="an image, folder or video; /dev/video0; rtsp://...; gst:PIPELINE; gige:ID; "
-        "'raw:PATH?format=nv12&size=1920x1080'; x.mcap; zenoh:KEY; or sim:road, the default",
+        help="an image, folder or video; a hyperspectral cube (.npy, .mat, .hdr); an event recording (.raw, "
+        ".dat, .aedat4, .npy); x.mcap; /dev/video0; rtsp://... or rtsps://...; gst:PIPELINE; gige:ID; "
+        "'raw:PATH?format=nv12&size=1920x1080'; zenoh:KEY; events:PIPE; events:SOURCE, made from its "
+        "pictures; sim:stereo, sim:hyperspectral, events:sim:road, or sim:road, the default",
     )
     add(
         "right",
@@ -68,8 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         action="append",
         metavar="URI",
-        help="- (the default), x.jsonl, x.mcap, x.mp4, folder/, zenoh:KEY, mqtt://HOST/TOPIC, or "
-        "http://127.0.0.1:8080 for a live page and metrics; may be repeated",
+        help="- (the default), x.jsonl, x.mcap ('x.mcap?frames=raw' to replay it), x.mp4, folder/, "
+        "zenoh:KEY, mqtt://HOST/TOPIC or mqtts://..., http://127.0.0.1:8080 for a live page, or "
+        "http://HOST:PORT/metrics for metrics alone; may be repeated",
     )
     add("--config", type=Path, metavar="FILE", help="a TOML file of [[pipeline]] tables; options override it")
     add_input_arguments(parser)
@@ -103,6 +111,7 @@ def running(config: Config, notifier: Notifier | None = None) -> Iterator[Daemon
     supervised = notifier and notifier.supervised
     with Daemon(config, refuse_to_fetch if supervised else fetch_model, notifier) as daemon:
         on_stop_signal(lambda *_: daemon.stop())
+        daemon.announce()
         sys.setswitchinterval(THREAD_SWITCH_S)
         gc.freeze()  # collections still run, but no longer walk everything that start-up made
         with logging_from_a_thread():

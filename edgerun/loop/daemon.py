@@ -26,13 +26,8 @@ class Daemon:
     """Entering starts everything and checks the models; leaving flushes the sinks and stops the rest."""
 
     def __init__(
-        self,
-        config: Config,
-        fetch: Fetch = refuse_to_fetch,
-        notifier: Notifier | None = None,
-        quiet: bool = False,
+        self, config: Config, fetch: Fetch = refuse_to_fetch, notifier: Notifier | None = None
     ) -> None:
-        self._quiet = quiet
         self.config, self._fetch, self._notifier = config, fetch, notifier or Notifier()
         self._clock = Clock()
         self._stopping = False
@@ -65,6 +60,7 @@ class Daemon:
         """Run until the sources end or `stop` is called. The sinks get each result before it is yielded."""
         clock, worker, doorbell = self._clock, self.worker, self._doorbell
         running = list(self.pipelines)
+        self._notifier.ready()
         for pipeline in running:
             pipeline.feed.play()
         self.health.start()
@@ -128,11 +124,9 @@ class Daemon:
         share_time([each for each in self.pipelines if isinstance(each, PacedPipeline)])
         self._resources.callback(self.sinks.close)
         self.sinks.open(feeds[0].real_time)
-        if not self._quiet:
-            self._announce()
-        self._notifier.ready()
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """Log each pipeline's source, models and runner."""
         board = self.settings.board.name + (", emulated" if self.settings.emulation else "")
         for pipeline in self.pipelines:
             route = f"{redact(' and '.join(pipeline.config.source.uris))} -> {pipeline.engine.identity}"

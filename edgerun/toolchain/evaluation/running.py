@@ -59,7 +59,7 @@ def run_model(model: str, images: Sequence[Path], settings: Iterable[tuple[str, 
         for position, image in enumerate(images):
             Path(folder, f"{position:09}{image.suffix}").symlink_to(image.resolve())
         config = load_config(None, eval_settings(settings, source=folder, model=model))
-        with Daemon(config, _fetch, quiet=True) as daemon:
+        with Daemon(config, _fetch) as daemon:
             yield answers_of(daemon.pipelines[0].engine, _answer(daemon, images))
 
 

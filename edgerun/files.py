@@ -28,13 +28,14 @@ def next_numbered(path: Path) -> Path:
     return path.with_name(f"{path.stem}.{max(numbered_beside(path), default=0) + 1}{path.suffix}")
 
 
-def set_aside(path: Path) -> Path | None:
+def set_aside(path: Path, quiet: bool = False) -> Path | None:
     """Rename an earlier run's `x.jsonl` to the next of `x.1.jsonl`, `x.2.jsonl`, ... and give that name."""
     if is_stream(path) or not (path.exists() and path.stat().st_size):
         return None
     kept = next_numbered(path)
     path.rename(kept)
-    log.info("kept the earlier %s as %s", path, kept.name)
+    if not quiet:
+        log.info("kept the earlier %s as %s", path, kept.name)
     return kept
 
 

@@ -31,19 +31,19 @@ class FolderSink(Sink):
 
     def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
         self._parts = FolderParts(Path(without_options(uri)), options_of(Limits, uri))
-        self._size_bytes = 0
+        self.folder = self._parts.folder
         self._cv2 = load_opencv("Writing overlays and masks")
         self._names_by_stem: dict[str, str] = {}
         self._endings = {_OVERLAY, _MASK, *DEPTH_ENDINGS}
 
     def open(self, real_time: bool) -> None:
-        self._folder = self._parts.start()
+        self._part, self._size_bytes = self._parts.start(), 0
 
     def write(self, result: Result) -> None:
         if result.frame is None:
             return
         if self._parts.is_due(self._size_bytes):
-            self._folder, self._size_bytes = self._parts.rotate(), 0
+            self._part, self._size_bytes = self._parts.rotate(), 0
         stem = self._stem(result.frame)
         overlay = draw_overlay(result) if result.status == OK else None
         if overlay is None:
@@ -76,11 +76,11 @@ class FolderSink(Sink):
         """An earlier run's answer must not pass for this one's."""
         for ending in endings:
             with contextlib.suppress(FileNotFoundError):
-                (self._folder / f"{stem}.{ending}").unlink()
+                (self._part / f"{stem}.{ending}").unlink()
 
     def _save(self, stem: str, ending: str, picture: np.ndarray) -> None:
         self._endings.add(ending)
-        path = self._folder / f"{stem}.{ending}"
+        path = self._part / f"{stem}.{ending}"
         if path.suffix == ".pfm":  # which OpenCV writes only from 4.0
             encoded = encode_pfm(picture)
         else:

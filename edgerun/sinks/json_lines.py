@@ -18,7 +18,7 @@ from edgerun.sinks.base import Sink
 if TYPE_CHECKING:
     from edgerun.sinks.rotation import Parts
 
-_STDOUT_FD = 1
+_STDOUT_FD, _CLOSED_FD = 1, -1
 _APPEND = os.O_WRONLY | os.O_APPEND
 _MOST_INSTANT_DETECTIONS = 36  # about what fits in one atomic write to a pipe
 
@@ -33,10 +33,11 @@ class JsonLinesSink(Sink):
             from edgerun.sinks.rotation import Limits, Parts
 
             self._parts = Parts(Path(without_options(uri)), options_of(Limits, uri))
+            self._fd, self.folder = _CLOSED_FD, self._parts.folder
 
     def open(self, real_time: bool) -> None:
         if self._parts:
-            self._fd = os.open(self._parts.start(), _APPEND)
+            self._fd, self._size_bytes = os.open(self._parts.start(), _APPEND), 0
         # A pipe says whether it has room. A disk can stall without warning, which only real time minds.
         mode = os.fstat(self._fd).st_mode
         self._is_pipe, self.is_file = stat.S_ISFIFO(mode), stat.S_ISREG(mode)
@@ -82,5 +83,7 @@ class JsonLinesSink(Sink):
 
     def close(self) -> None:
         if self._parts:
-            os.close(self._fd)
+            fd, self._fd = self._fd, _CLOSED_FD
             self._parts.finish()
+            if fd != _CLOSED_FD:
+                os.close(fd)

@@ -11,7 +11,7 @@ import threading
 import time
 from typing import Callable
 
-from edgerun.errors import Fault
+from edgerun.errors import Fault, UserError
 from edgerun.result import Result
 from edgerun.sinks.base import Sink, Stopped
 from edgerun.system import run_in_the_background
@@ -19,11 +19,12 @@ from edgerun.system import run_in_the_background
 log = logging.getLogger(__name__)
 
 STUCK_AFTER_S = 2.0
+RESUME_EVERY_S = 1.0
 _POLL_S = 0.1
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _is_final(error: Exception) -> bool:
+def _stops_the_sink(error: Exception) -> bool:
     return isinstance(error, Stopped) or (isinstance(error, OSError) and error.errno in _DISK_FULL)
 
 
@@ -43,7 +44,7 @@ class Lane:
         self._real_time = True
         self._queued = self._written = 0  # equal when the thread is idle
         self._untold_failure: Exception | None = None
-        self._failing = self._stopped = self._has_failed = False
+        self._failing = self._stopped = self._has_failed = self._has_lagged = False
         self._results: queue.SimpleQueue[Result | None] = queue.SimpleQueue()
         self._room = threading.Event()
         self._not_resting = threading.Lock()  # keeps `rest` and `write_if_instant` apart
@@ -59,15 +60,20 @@ class Lane:
         has_gaps = bool(self._dropped or self._pictures_dropped)
         return self._has_failed or (self.sink.is_file and has_gaps and not self.sink.may_skip)
 
+    @property
+    def _awaits_room(self) -> bool:
+        return self._stopped and self._real_time and self.sink.folder is not None
+
     def open(self, real_time: bool) -> None:
         self._real_time = real_time
         try:
             self.sink.open(real_time)
         except OSError as error:
-            if not (real_time and _is_final(error)):
+            if not (real_time and _stops_the_sink(error)):
                 raise
             self._fail(error)  # a full disk must not keep the vehicle from seeing
-            return
+            if not self._awaits_room:
+                return
         self._thread.start()
 
     def put(self, result: Result) -> None:
@@ -126,8 +132,9 @@ class Lane:
         with contextlib.suppress(queue.Empty):
             self._results.get_nowait()
             self._queued -= 1
-            if not self._dropped:
+            if not self._has_lagged:
                 log.warning("%s cannot keep up, so it loses its oldest results; the loop goes on", self.name)
+            self._has_lagged = True
             self._dropped += 1
 
     def _note_dropped_picture(self) -> None:
@@ -140,9 +147,10 @@ class Lane:
         if not self._real_time:
             self._stopped, self._untold_failure = True, error
             self._stop()
-        elif _is_final(error):
+        elif _stops_the_sink(error):
             self._stopped = True
-            log.warning("%s It gets no more results; the run goes on.", self._describe(error))
+            outlook = "stops until there is room" if self._awaits_room else "gets no more results"
+            log.warning("%s It %s; the run goes on.", self._describe(error), outlook)
         elif not self._failing:
             log.warning("%s Its results are lost until it recovers; the loop goes on.", self._describe(error))
         self._failing = self._has_failed = True
@@ -155,10 +163,15 @@ class Lane:
             run_in_the_background()
         while True:
             try:
-                result = self._results.get(timeout=self.sink.rest_after_s)
+                result = self._results.get(
+                    timeout=RESUME_EVERY_S if self._awaits_room else self.sink.rest_after_s
+                )
             except queue.Empty:
-                with self._not_resting:
-                    self._attempt(self.sink.rest)
+                if self._awaits_room:
+                    self._resume_if_there_is_room()
+                else:
+                    with self._not_resting:
+                        self._attempt(self.sink.rest)
                 continue
             if result is None:
                 break
@@ -171,6 +184,19 @@ class Lane:
         except OSError as error:
             if not self._stopped:
                 self._untold_failure = error
+
+    def _resume_if_there_is_room(self) -> None:
+        """The loop leaves a stopped sink alone, so this needs no lock."""
+        from edgerun.sinks.room import has_room
+
+        assert self.sink.folder
+        with contextlib.suppress(OSError):
+            self.sink.close()  # first, since a deleted file keeps its room while it is open
+        if has_room(self.sink.folder):
+            with contextlib.suppress(OSError, UserError):  # the latter if another edgerun has taken the file
+                self.sink.open(real_time=True)
+                self._stopped = self._failing = False
+                log.info("%s has room again, and is written from here on", self.name)
 
     def _attempt(self, write: Callable[..., bool | None], *result: Result) -> bool:
         """False if the sink declined. A result that is lost to an error counts as dealt with."""

@@ -71,17 +71,22 @@ class RecordingSink(Sink):
         if self._options.frames == "jpeg":
             load_opencv("Recording frames as JPEG")
         self._parts = Parts(Path(without_options(uri)), self._options)
+        self.folder = self._parts.folder
         self._names = ros_names([pipeline.name for pipeline in writers])
         self._run, self._part = os.urandom(8).hex(), 0
         self._encoders = {name: FrameEncoder(self._run) for name in self._names}
         self._file: _File | None = None
-        # A disk can take long to confirm a write, and frames keep coming meanwhile.
-        self._syncer = ThreadPoolExecutor(1, "edgerun-sync")
-        self._syncing: Future | None = None
         self._flush_by_s, self._is_unsynced = 0.0, False
 
     def open(self, real_time: bool) -> None:
-        self._begin_part(self._parts.start())
+        # A disk can take long to confirm a write, and frames keep coming meanwhile.
+        self._syncer = ThreadPoolExecutor(1, "edgerun-sync")
+        self._syncing: Future | None = None
+        try:
+            self._begin_part(self._parts.start())
+        except OSError:
+            self._drop_file()
+            raise
         self.is_file = self._parts.current is not None
         self.may_hold_the_loop = self.is_file and not real_time
 
@@ -116,15 +121,19 @@ class RecordingSink(Sink):
                 self._end_part()
                 self._check_sync()
         finally:
+            self._drop_file()
             self._parts.finish()
             self._syncer.shutdown()
 
     def _stop(self, error: OSError) -> Stopped:
         """After a failed write the file ends as if cut, and nothing can follow."""
-        if self._file:
-            os.close(self._file.fd)
-            self._file = None
+        self._drop_file()
         return Stopped(*error.args)
+
+    def _drop_file(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            os.close(file.fd)
 
     def _begin_part(self, path: Path) -> None:
         from mcap.writer import CompressionType, Writer
@@ -148,8 +157,7 @@ class RecordingSink(Sink):
         assert self._file
         self._writer.finish()
         self._sync(self._file)
-        os.close(self._file.fd)
-        self._file = None
+        self._drop_file()
 
     def _add_frame(self, result: Result, utc_ns: int) -> None:
         encoder = self._encoders[result.pipeline]

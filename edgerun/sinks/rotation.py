@@ -56,6 +56,7 @@ class Parts:
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self._limits = path, limits
+        self.folder = None if is_stream(path) else path.parent
         self.part_bytes = (limits.rotate_mb or float("inf")) * MB
         self.current: Path | None = None
         self._quota_bytes = 0.0
@@ -63,19 +64,20 @@ class Parts:
         self._finished: list[_Part] = []
         self._finished_bytes = 0
         self._lock: int | None = None
-        self._is_in_ledger = False
+        self._is_in_ledger = self._has_started = False
         self._due_s = float("inf")
 
     def start(self) -> Path:
-        """Make the first part, empty. A pipe or a device is one endless part."""
+        """Make an empty part: the first, or one after `finish`. A pipe or a device is one endless part."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if is_stream(self.path):
             self.part_bytes = float("inf")
             return self.path
         if self.path.exists():
             self._hold(self.path)
+        is_again = self._has_started
         self._read_limits()
-        return self._begin(set_aside(self.path))
+        return self._begin(set_aside(self.path, quiet=is_again))
 
     def is_due(self, size_bytes: int, more_bytes: int = 0) -> bool:
         """Whether to end a part of this size, before more is written. Deletes old parts to make room."""
@@ -140,6 +142,9 @@ class Parts:
             self._lock = None
 
     def _read_limits(self) -> None:
+        if self._has_started:  # memory knows the parts that a full disk kept out of the ledger
+            return
+        self._has_started = True
         self._quota_bytes = (self._limits.quota_mb or 0) * MB
         percent = os.environ.get(QUOTA_VARIABLE)
         if percent and self._limits.quota_mb is None:
@@ -225,7 +230,7 @@ class FolderParts(Parts):
 
     def __init__(self, path: Path, limits: Limits) -> None:
         super().__init__(path.absolute() / "parts", limits)
-        self.path = path
+        self.path = self.folder = path
 
     def start(self) -> Path:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -32,13 +32,14 @@ class VideoSink(Sink):
     def __init__(self, uri: str, writers: Sequence[PipelineConfig]) -> None:
         self._path = Path(without_options(uri))
         self._name, self._parts = name_for_opencv(self._path), Parts(self._path, options_of(Limits, uri))
+        self.folder = self._parts.folder
         self._cv2 = load_opencv("Writing video")
         self._writer: Any = None
         self._last: Result | None = None  # the latest result that had a picture
         self._frames_written = 0
 
     def open(self, real_time: bool) -> None:
-        self._real_time = real_time
+        self._real_time, self._last = real_time, None
         self._parts.start()
 
     def write(self, result: Result) -> None:
@@ -80,7 +81,7 @@ class VideoSink(Sink):
         stored = check.get(self._cv2.CAP_PROP_FRAME_COUNT)
         check.release()
         if stored < frames_written:
-            raise Stopped("the video is incomplete; is the disk full?")
+            raise Stopped("the video is incomplete, as on a full disk")
 
     def _start(self, canvas: np.ndarray, result: Result) -> None:
         self._size = (max(canvas.shape[1] // 2 * 2, 2), max(canvas.shape[0] // 2 * 2, 2))

@@ -5,6 +5,7 @@ import resource
 import signal
 from collections import defaultdict
 
+import psutil
 import pytest
 from rosbags.highlevel import AnyReader
 
@@ -85,21 +86,35 @@ def test_a_killed_recording_is_readable_and_serves_as_a_regression_test(tmp_path
     assert "is a source too" in refusal("run", recording, "--out", f"{recording}?frames=raw")
 
 
-def test_a_full_disk_stops_each_file_with_one_message_and_an_earlier_one_is_kept(tmp_path):
+def test_a_full_disk_stops_each_file_with_one_message_until_there_is_room(tmp_path):
     (tmp_path / "x.mcap").write_text("earlier")
     source = (noise_source(tmp_path, fps=50), "--set", "source.loop=true", "--set", "mask_size=model")
     files = ["x.mcap?frames=raw", "x.jsonl", "seen/"]
     outputs = [f"--out={tmp_path}/{name}" for name in files]
+
+    def newest_picture_ns():
+        return max((path.stat().st_mtime_ns for path in tmp_path.glob("seen/[!.]*")), default=0)
+
     with watched(*source, *REPLAY, *PATIENT, "--out=-", *outputs) as run:
         run.until(lambda _: (tmp_path / "x.jsonl").stat().st_size)
-        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (0, 0))
+        limits = resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
         run.until(lambda record: record.get("health", {}).get("lost_by_outputs", 0) > 50)
         run.until_status("ok")
+        daemon = psutil.Process(run.process.pid)
+        run.until(
+            lambda _: not any(each.path.endswith(("x.mcap", "x.jsonl")) for each in daemon.open_files())
+        )
+        before, pictures = (tmp_path / "x.jsonl").read_bytes(), newest_picture_ns()
+        resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, limits)
+        run.until(lambda _: newest_picture_ns() > pictures and (tmp_path / "x.2.mcap").exists())
+        run.until(lambda _: (tmp_path / "x.1.jsonl").exists())
         run.process.send_signal(signal.SIGTERM)
         messages = run.process.communicate()[1]
     assert run.process.returncode == 1 and "Traceback" not in messages
-    assert messages.count("Cannot write") == len(files) and "recovers" not in messages
-    assert lines_of(tmp_path / "x.jsonl")
+    assert messages.count("Cannot write") == messages.count("has room again") == len(files)
+    assert "recovers" not in messages and messages.count("kept the earlier") == 1
+    assert lines_of(tmp_path / "x.1.jsonl") and (tmp_path / "x.1.jsonl").read_bytes() == before
     assert (tmp_path / "x.1.mcap").read_text() == "earlier"
 
 

@@ -13,12 +13,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from edgerun.errors import UserError
+from edgerun.formats.recording import Entry, parts_of, read_entries
 from tools.peers import free_port
 from tools.peers.mosquitto import Mosquitto, Subscriber
 from tools.peers.zenoh_peer import ZenohPeer
 
 _TAIL_BYTES = 8192
 _PIPE_BYTES = 4096
+_STRING_HEAD_BYTES = 8  # of a std_msgs/String: its encoding and its length
 
 
 class PipeReader:
@@ -49,11 +52,11 @@ class Consumers:
         self._subscriber = cleanup.enter_context(Subscriber(self.broker))
         zenoh_port, self._web_port = free_port(), free_port()
         self.zenoh = cleanup.enter_context(ZenohPeer(zenoh_port, "car/**"))
-        self.recording = self.disk / "drive.mcap"
+        self._recording = self.disk / "drive.mcap"
         self.picture_uri = f"{self.disk}/seen/?quota_mb=0.2"
         self.uris = [self.pipe.uri, self.broker.uri, f"http://127.0.0.1:{self._web_port}"]
         self.uris += [f"zenoh:car?listen=tcp/127.0.0.1:{zenoh_port}"]
-        self.uris += [f"{self.disk}/records.jsonl?quota_mb=0.5", f"{self.recording}?frames=raw"]
+        self.uris += [f"{self.disk}/records.jsonl?quota_mb=0.5", f"{self._recording}?frames=raw"]
 
     def broker_newest_ns(self) -> int:
         return max((each.body.get("publish_ns", 0) for each in self._subscriber.messages[-4:]), default=0)
@@ -70,6 +73,13 @@ class Consumers:
                 return json.loads(file.read().split(b"\n")[-2])["publish_ns"]
         except (FileNotFoundError, IndexError):  # a part has just begun
             return 0
+
+    def recording_newest_ns(self) -> int:
+        with contextlib.suppress(UserError, IndexError):  # a part has just begun
+            entries = read_entries(parts_of(self._recording)[-1:], quiet=True)
+            last = [each for each in entries if isinstance(each, Entry) and each.topic == "record"][-1]
+            return json.loads(last.payload[_STRING_HEAD_BYTES:].rstrip(b"\0"))["publish_ns"]
+        return 0
 
     def newest_picture_index(self) -> int:
         with contextlib.suppress(FileNotFoundError, ValueError):

@@ -60,16 +60,13 @@ def _worker(signals: tuple[signal.Signals, ...], life: Life, dice: Random) -> It
 
 @contextlib.contextmanager
 def _disk(mode: Disk, life: Life, dice: Random) -> Iterator[None]:
-    recording = life.consumers.recording
     life.switches.disk = mode
     life.disk_has_failed = True
-    life.disk_was_full |= mode == Disk.FULL
     _wait_for_lag(life, life.consumers.file_newest_ns)
-    time.sleep(0.4 * (mode == Disk.STALLED))  # until an output drops results, and the log says so
+    time.sleep(0.4)  # until the recording has tried to write too, and an output has dropped results
     yield
-    size_bytes, life.switches.disk = recording.stat().st_size, Disk.WORKING
-    if not life.disk_was_full:  # which ends a recording
-        wait_for("the recording to go on", lambda: recording.stat().st_size > size_bytes)
+    life.switches.disk, from_ns = Disk.WORKING, time.monotonic_ns()
+    wait_for("the recording to go on", lambda: life.consumers.recording_newest_ns() > from_ns)
 
 
 @contextlib.contextmanager

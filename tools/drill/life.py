@@ -58,7 +58,7 @@ class Life:
         self.consumers = Consumers(folder, cleanup)
         self.sysroot = sysfs_trees.write(folder / "root", sysfs_trees.kria())
         self.records: dict[str, list[checks.Record]] = {name: [] for name in RATES_HZ}
-        self.disk_has_failed = self.disk_was_full = False
+        self.disk_has_failed = False
         self._log = self.consumers.disk / "log"
         self._start(kit)
         cleanup.callback(self._destroy)
@@ -137,9 +137,8 @@ class Life:
             wait_for(f"{pipeline}'s answers", lambda name=pipeline: len(answers(name)) >= OK_IN_A_ROW)
         consumers, first = self.consumers, answers("slow")[0]
         wait_for("the pipe", lambda: consumers.pipe.newest_ns > from_ns)
-        if not self.disk_was_full:  # which ends every file output
-            wait_for("the file", lambda: consumers.file_newest_ns() > from_ns)
-            wait_for("the folder", lambda: consumers.newest_picture_index() >= first["frame"]["index"])
+        wait_for("the file", lambda: consumers.file_newest_ns() > from_ns)
+        wait_for("the folder", lambda: consumers.newest_picture_index() >= first["frame"]["index"])
         wait_for("the broker", lambda: consumers.broker_newest_ns() > from_ns)
         wait_for("the Zenoh peer", lambda: consumers.zenoh_newest_ns() > from_ns)
         wait_for("the health endpoint", consumers.says_healthy)

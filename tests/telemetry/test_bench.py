@@ -212,5 +212,7 @@ def test_compare_refuses_a_result_that_it_cannot_read(metered, tmp_path, capsys,
 
 
 def test_compare_refuses_other_files(metered, capsys):
-    assert "not one JSON object" in refused(capsys, "compare", metered[0] / "records.jsonl")
+    assert "two at a time" in refused(capsys, "compare", metered[0] / "records.jsonl")
+    (metered[0] / "records.json").write_bytes((metered[0] / "records.jsonl").read_bytes())
+    assert "not one JSON object" in refused(capsys, "compare", metered[0] / "records.json")
     assert "Cannot read" in refused(capsys, "compare", metered[0] / "absent.json")

@@ -67,7 +67,8 @@ def test_a_detected_board_finds_the_boxes_and_mean_and_std_apply_once(board, sou
 
 def test_other_mean_and_std_in_the_file_are_pointed_out(board, source):
     package = models.toy_package(board / "model", std_value=[1, 1, 1])
-    assert "std [1, 1, 1] and rgb order built in" in succeed("run", source, "--model", package).stderr
+    said = succeed("run", source, "--model", package).stderr
+    assert "std [1.0, 1.0, 1.0] and rgb order built in" in said
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import torch
 
+from edgerun.inputs import ModelInput
 from edgerun.inputs.image import ImageInput
 from edgerun.toolchain.datasets import SegmentationSet
 from edgerun.toolchain.datasets.files import progress
@@ -26,10 +27,10 @@ def require_readable(dataset: SegmentationSet) -> None:
         read_rgb(path)
 
 
-def _network_input(pictures: np.ndarray, input: ImageInput) -> torch.Tensor:
+def network_input(pictures: np.ndarray, input: ModelInput) -> torch.Tensor:
     """N x H x W x 3 bytes to the network's numbers, with channels last in memory."""
     # Whole rows are worked far faster than three channels at a time.
-    mean, std = (torch.tensor(values).repeat(pictures.shape[2]) for values in (input.mean, input.std))
+    mean, std = (torch.tensor(values).repeat(pictures.shape[2]) for values in input.level_terms)
     rows = torch.from_numpy(pictures).flatten(2).float()
     return rows.sub_(mean).div_(std).view(pictures.shape).permute(0, 3, 1, 2)
 
@@ -56,7 +57,7 @@ class Examples:
         count, size = len(self.dataset), method.batch_size
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             pictures, masks = zip(*pool.map(view, dice.choice(count, size, count < size), dice.spawn(size)))
-        return _network_input(np.stack(pictures), self._input), {"masks": torch.from_numpy(np.stack(masks))}
+        return network_input(np.stack(pictures), self._input), {"masks": torch.from_numpy(np.stack(masks))}
 
     def _pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         if index < len(self._cache):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgerun.errors import UserError
-from edgerun.toolchain.datasets import SegmentationSet, list_splits, open_dataset
+from edgerun.toolchain.datasets import Dataset, SegmentationSet, list_splits, open_dataset
 
 PAPER_HOLD_OUT = 0.3
 
@@ -52,6 +52,11 @@ def divide(
         return SegmentationSet([pairs[index] for index in sorted(chosen)], whole.classes)
 
     return [Division(subset(np.setdiff1d(order, group)), subset(group)) for group in groups]
+
+
+def open_for_training(folder: Path, split: str | None) -> Dataset:
+    """The split named, or else `train` where the folder has one."""
+    return open_dataset(folder, split or ("train" if "train" in list_splits(folder) else None))
 
 
 def require_labels(dataset: SegmentationSet, labels: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from edgerun.inputs import ModelInput
 from edgerun.inputs.events import EventsInput
 from edgerun.inputs.image import ImageInput
 from edgerun.sources.simulator import OBJECT_LABELS
-from edgerun.toolchain.datasets import DetectionSet, list_splits, open_dataset
+from edgerun.toolchain.datasets import DetectionSet
 from edgerun.toolchain.datasets.classes import KITTI
 from edgerun.toolchain.datasets.moments import KITTI_RATE_HZ, KittiMoments, SimulatedMoments
 from edgerun.toolchain.networks import event_nets
@@ -26,6 +26,7 @@ from edgerun.toolchain.training.cell_loss import yolov1_loss
 from edgerun.toolchain.training.event_examples import Example, draw_batch, prepare_examples
 from edgerun.toolchain.training.recipe import Batch, BatchMaker, Plan, Recipe
 from edgerun.toolchain.training.recipes import road_sim
+from edgerun.toolchain.training.splits import open_for_training
 
 BUNDLED = "road-events"
 INPUTS = {
@@ -141,7 +142,7 @@ def choose(
     if split and not data:
         raise UserError("--split chooses a part of --data. Give both, or neither.")
     if data:
-        dataset = open_dataset(data, split or ("train" if "train" in list_splits(data) else None))
+        dataset = open_for_training(data, split)
         if not isinstance(dataset, DetectionSet):
             raise UserError(f"{network} learns from boxes, and {data} has masks. Give KITTI's frames.")
         moments, window_ms = KittiMoments(dataset), window_ms or 1000 / KITTI_RATE_HZ

@@ -11,14 +11,14 @@ import torch
 
 from edgerun.errors import UserError
 from edgerun.inputs.stereo import StereoInput
-from edgerun.toolchain.datasets import StereoSet, list_splits, open_dataset
+from edgerun.toolchain.datasets import StereoSet
 from edgerun.toolchain.evaluation import evaluate
 from edgerun.toolchain.networks.pcnet import CELL_PX, OUTPUTS, STRIDE, PCNet
 from edgerun.toolchain.networks.pcnet.exporting import for_accelerators
 from edgerun.toolchain.training.checkpoint import checkpoint_path
 from edgerun.toolchain.training.recipe import Plan, Recipe
 from edgerun.toolchain.training.segmenting import Machine
-from edgerun.toolchain.training.splits import PAPER_HOLD_OUT
+from edgerun.toolchain.training.splits import PAPER_HOLD_OUT, open_for_training
 from edgerun.toolchain.training.stereo.loss import disparity_loss
 from edgerun.toolchain.training.stereo.pairs import Pairs
 from edgerun.toolchain.training.trainer import Trainer
@@ -108,9 +108,7 @@ class StereoExperiment:
             if self.split or self.hold_out is not None:
                 raise UserError("--split and --hold-out choose a part of --data. Give that too, or neither.")
             return None, None
-        whole = open_dataset(
-            self.data, self.split or ("train" if "train" in list_splits(self.data) else None)
-        )
+        whole = open_for_training(self.data, self.split)
         if not isinstance(whole, StereoSet):
             raise UserError(f"{self.data} holds no stereo pairs. Give KITTI's, Middlebury's or SceneFlow's.")
         if self.hold_out == 0:

@@ -13,6 +13,7 @@ import torch
 from edgerun.inputs.stereo import StereoInput
 from edgerun.sources.simulator.stereo import render_pair
 from edgerun.toolchain.datasets import StereoSet
+from edgerun.toolchain.training.examples import network_input
 from edgerun.toolchain.training.recipe import Batch, Plan
 from edgerun.toolchain.training.stereo.scenes import Pair, Scenes
 from edgerun.toolchain.training.stereo.views import Views
@@ -40,8 +41,9 @@ class Pairs:
     def batch(self, dice: np.random.Generator) -> Batch:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             views, truths = zip(*pool.map(self._view, dice.spawn(self._plan.batch_size)))
-        planes = torch.from_numpy(np.stack(views)).float().sub_(self._input.mean[0]).div_(self._input.std[0])
-        return planes.permute(0, 3, 1, 2), {"disparity_px": torch.from_numpy(np.stack(truths))}
+        return network_input(np.stack(views), self._input), {
+            "disparity_px": torch.from_numpy(np.stack(truths))
+        }
 
     def _view(self, dice: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if self._dataset and dice.random() >= self._simulated_share:

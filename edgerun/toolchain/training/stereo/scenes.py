@@ -109,7 +109,7 @@ class _Scene:
         return outline
 
     def _surface(self, plane: _Plane) -> list[np.ndarray]:
-        """What each camera sees of a plane. Cars taught the need for paint, glass and glare."""
+        """What each camera sees of a plane: paint, and on things such as cars, glass and glare."""
         dice, shape = self._dice, plane.outline.shape
         colours = self._colours(shape, plane.flat)
         while dice.random() < 0.5:  # an edge of colour is not always an edge of depth
